@@ -1,0 +1,6 @@
+"""Per-token losses, and the weights that aggregate them."""
+
+from credax.losses._aggregation import aggregation_weights
+from credax.losses._policy import clipped_surrogate, kl_penalty
+
+__all__ = ["aggregation_weights", "clipped_surrogate", "kl_penalty"]

@@ -1,0 +1,132 @@
+"""The clipped surrogate and the KL estimators, token by token."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from credax._options import InputError, check_choice, check_range
+from credax.credit._masked import as_mask
+
+KL_ESTIMATORS = ("k1", "k2", "k3")
+_MAX_LOG_RATIO = 20.0
+_MAX_K3 = 10.0
+
+
+def clipped_surrogate(
+    log_prob: ArrayLike,
+    old_log_prob: ArrayLike,
+    advantages: ArrayLike,
+    action_mask: ArrayLike | None = None,
+    *,
+    clip_low: float = 0.2,
+    clip_high: float = 0.2,
+    dual_clip: float | None = None,
+) -> jax.Array:
+    """PPO's loss per token: `max(-A r, -A clip(r, 1 - clip_low, 1 + clip_high))`.
+
+    `r = exp(log_prob - old_log_prob)`, with the exponent clamped to 20 either way.
+    Gradients flow through `log_prob` alone.
+
+    Args:
+        log_prob: Of the sampled tokens under the current policy, shape `[..., L]`.
+        old_log_prob: Under the policy that sampled them, shape `[..., L]`.
+        advantages: Shape `[..., L]`.
+        action_mask: True for the tokens that the policy wrote, shape `[..., L]`.
+        clip_low: How far below 1 the ratio may fall.
+        clip_high: How far above 1 it may rise; DAPO uses 0.28.
+        dual_clip: If given, above 1: caps the loss at `-dual_clip * A` where `A < 0`.
+
+    Returns:
+        Float32 losses, shape `[..., L]`. Masked tokens have loss and gradient exactly
+        0, even if they hold NaN.
+
+    Examples:
+        >>> clipped_surrogate(jnp.log(jnp.array([2.0, 2.0])), [0.0, 0.0], [1.0, -1.0])
+        Array([-1.2,  2. ], dtype=float32)
+
+    References:
+        Schulman et al., "Proximal policy optimization", arXiv:1707.06347.
+    """
+    check_range("clip_low", clip_low, 0, 1)
+    check_range("clip_high", clip_high, 0)
+    new, old, advantage = _select(
+        action_mask, log_prob, old_log_prob=old_log_prob, advantages=advantages
+    )
+    ratio = jnp.exp(_log_ratio(new, old))
+    clipped = jnp.clip(ratio, 1 - clip_low, 1 + clip_high)
+    loss = jnp.maximum(-advantage * ratio, -advantage * clipped)
+    if dual_clip is None:
+        return loss
+    check_range("dual_clip", dual_clip, 1, strict=True)
+    return jnp.where(advantage < 0, jnp.minimum(loss, -dual_clip * advantage), loss)
+
+
+def kl_penalty(
+    log_prob: ArrayLike,
+    reference_log_prob: ArrayLike,
+    action_mask: ArrayLike | None = None,
+    *,
+    estimator: str = "k3",
+    old_log_prob: ArrayLike | None = None,
+) -> jax.Array:
+    """Estimates the KL to a reference policy from each sampled token.
+
+    With `d = log_prob - reference_log_prob`, clamped to 20 either way:
+
+    | `estimator` | Value             | Mean         | Mean gradient                |
+    |-------------|-------------------|--------------|------------------------------|
+    | `k1`        | `d`               | KL(pi, ref)  | 0: use it as a reward term   |
+    | `k2`        | `d**2 / 2`        | biased       | that of KL(pi, ref)          |
+    | `k3`        | `exp(-d) + d - 1` | KL(pi, ref)  | that of KL(ref, pi)          |
+
+    `k3` is capped at 10, as in verl.
+
+    Args:
+        log_prob: Of the sampled tokens under the current policy, shape `[..., L]`.
+        reference_log_prob: Under the reference policy, shape `[..., L]`.
+        action_mask: True for the tokens that the policy wrote, shape `[..., L]`.
+        estimator: `k1`, `k2` or `k3`.
+        old_log_prob: If given, multiplies by `exp(log_prob - old_log_prob)`, which
+            gives `k1` and `k3` the gradient of KL(pi, ref).
+
+    Returns:
+        Float32 estimates, shape `[..., L]`. Masked tokens have value and gradient
+        exactly 0, even if they hold NaN.
+
+    Examples:
+        >>> kl_penalty([-1.0, -3.0], [-1.0, -1.0], estimator="k2")
+        Array([0., 2.], dtype=float32)
+    """
+    check_choice("KL estimator", estimator, KL_ESTIMATORS)
+    new, reference = _select(
+        action_mask, log_prob, reference_log_prob=reference_log_prob
+    )
+    d = _log_ratio(new, reference)
+    estimate = {
+        "k1": d,
+        "k2": d**2 / 2,
+        "k3": jnp.minimum(jnp.expm1(-d) + d, _MAX_K3),
+    }[estimator]
+    if old_log_prob is None:
+        return estimate
+    _, old = _select(action_mask, log_prob, old_log_prob=old_log_prob)
+    return estimate * jnp.exp(_log_ratio(new, old))
+
+
+def _log_ratio(new: jax.Array, old: jax.Array) -> jax.Array:
+    return jnp.clip(new - old, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
+
+
+def _select(
+    action_mask: ArrayLike | None, log_prob: ArrayLike, **constants: ArrayLike
+) -> list[jax.Array]:
+    """Zeroes masked entries before any `exp`, and stops the constants' gradients."""
+    arrays = [jnp.asarray(log_prob, jnp.float32)]
+    shape = arrays[0].shape
+    for name, constant in constants.items():
+        array = jnp.asarray(constant, jnp.float32)
+        if array.shape != shape:
+            raise InputError(f"{name} must have shape {shape}, got {array.shape}")
+        arrays.append(jax.lax.stop_gradient(array))
+    mask = as_mask("action_mask", action_mask, shape)
+    return [jnp.where(mask, array, 0.0) for array in arrays]

@@ -1,0 +1,110 @@
+"""The one data type, and the maps between turns and tokens.
+
+Axes: `B` prompts, `G` rollouts, `C` contexts, `T` turns, `L` tokens, `A` tokens of
+one action, `V` the vocabulary.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+__all__ = ["Tokens", "Trajectory"]
+
+
+class Tokens(NamedTuple):
+    """Token sequences, padded on the right.
+
+    Attributes:
+        ids: Shape `[..., L]`. Whatever lies past `length` is ignored.
+        length: Shape `[...]`.
+    """
+
+    ids: Any
+    length: Any
+
+    @classmethod
+    def of(cls, ids: Sequence[int], width: int | None = None) -> Self:
+        """Pads or cuts one list of ids to `width`, on the host."""
+        kept = np.asarray(ids[:width], np.int32)
+        padding = 0 if width is None else width - len(kept)
+        return cls(np.pad(kept, (0, padding)), np.int32(len(kept)))
+
+    @property
+    def mask(self) -> jax.Array:
+        """True for real tokens, shape `[..., L]`."""
+        return jnp.arange(self.ids.shape[-1]) < jnp.expand_dims(self.length, -1)
+
+    def tolist(self) -> list[int]:
+        """The real ids of one sequence."""
+        return np.asarray(self.ids)[: int(self.length)].tolist()
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trajectory:
+    """Padded episodes, usually with leading axes `[B, G]`.
+
+    An episode holds `C` contexts, each an append-only row of tokens. A plain agent has
+    one, a team has one per agent, and an agent that forgets starts another. A turn is
+    an action and the observations it caused, in whichever contexts they arrived.
+
+    Attributes:
+        tokens: What the model saw and wrote, `[..., C, L]`.
+        token_mask: True for real tokens, which come first, `[..., C, L]`.
+        action_mask: True for the tokens sampled in this context, `[..., C, L]`.
+        log_prob: Their log-probabilities when sampled, 0 elsewhere, `[..., C, L]`.
+        turn: The turn of each token, -1 for prompt and padding, `[..., C, L]`.
+        role: The agent that reads each context, `[..., C]`.
+        context: The context in which each turn was written, `[..., T]`.
+        reward: What the task paid for each turn, `[..., T]`.
+        turn_mask: True for the turns that were played, `[..., T]`.
+        info: The task's own facts about each turn, `[..., T, ...]` each.
+        truncated: Cut off by the turn or length limit rather than finished, `[...]`.
+        problem: The index given to the task's `reset`, `[...]`.
+        reset_key: The key given to `reset`; one group shares one, `[...]`.
+        rollout_key: The source of all later randomness, `[...]`.
+        legal: The tokens that each place of each action was limited to,
+            `[..., T, A, V]`, or None where the task sets no limit.
+    """
+
+    tokens: jax.Array
+    token_mask: jax.Array
+    action_mask: jax.Array
+    log_prob: jax.Array
+    turn: jax.Array
+    role: jax.Array
+    context: jax.Array
+    reward: jax.Array
+    turn_mask: jax.Array
+    info: dict[str, jax.Array]
+    truncated: jax.Array
+    problem: jax.Array
+    reset_key: jax.Array
+    rollout_key: jax.Array
+    legal: jax.Array | None = None
+
+    def __getitem__(self, index: Any) -> Self:
+        """Indexes the leading axes: `trajectory[0, 2]` is one episode."""
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    @property
+    def returns(self) -> jax.Array:
+        """The summed reward of each episode, `[...]`."""
+        return jnp.where(self.turn_mask, self.reward, 0.0).sum(-1)
+
+    def to_tokens(self, turn_values: jax.Array) -> jax.Array:
+        """Copies `[..., T]` values to their turns' action tokens; 0 elsewhere."""
+        values = jnp.take_along_axis(
+            turn_values[..., None, :], jnp.maximum(self.turn, 0), axis=-1
+        )
+        return jnp.where(self.action_mask, values, 0)
+
+    def to_turns(self, token_values: jax.Array) -> jax.Array:
+        """Sums `[..., C, L]` values over each turn's action tokens, to `[..., T]`."""
+        turns = jnp.arange(self.turn_mask.shape[-1])
+        member = self.action_mask[..., None] & (self.turn[..., None] == turns)
+        return jnp.where(member, token_values[..., None], 0).sum((-3, -2))

@@ -1,0 +1,57 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+SOURCE = (ROOT / "credax" / "__init__.py").read_text(encoding="utf-8")
+
+setup(
+    name="credax",
+    version=re.findall(r'__version__ = "(.+)"', SOURCE)[0],
+    description="Credit assignment for language-model agents, in JAX.",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=find_packages(include=["credax", "credax.*"]),
+    package_data={"credax": ["py.typed"]},
+    entry_points={"console_scripts": ["credax = credax.cli:main"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "bm25s>=0.2",
+        "chex>=0.1.90",
+        "filelock>=3.12",
+        "flax>=0.12",
+        "huggingface_hub>=1.0",
+        "jax>=0.10",
+        "jinja2>=3.1",
+        "matplotlib>=3.8",
+        "ml-collections>=1.1",
+        "numpy>=2.0",
+        "optax>=0.2.6",
+        "orbax-checkpoint>=0.12",
+        "rich>=13.0",
+        "safetensors>=0.6",
+        "scipy>=1.13",
+        "tensorboardX>=2.6",
+        "tokenizers>=0.22",
+        "transformers>=5.0",
+    ],
+    extras_require={
+        "cuda": ["jax[cuda12]"],
+        "tpu": ["jax[tpu]"],
+        "dev": [
+            "build",
+            "import-linter",
+            "ipykernel",
+            "mypy",
+            "nbclient",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "tensorboard",
+            "torch==2.13.0",
+        ],
+    },
+)
