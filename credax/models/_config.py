@@ -1,0 +1,64 @@
+"""The shape of a transformer."""
+
+import dataclasses
+
+from credax._options import InputError, check_choice, check_fields
+from credax.models._rope import Rope
+
+DTYPES = ("float32", "bfloat16")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TransformerConfig:
+    """Everything static about a `Transformer`.
+
+    Attributes:
+        vocab_size: Rows of the embedding table.
+        width: The size of the residual stream.
+        num_layers: The number of blocks.
+        num_heads: Query heads.
+        num_kv_heads: Key and value heads; must divide `num_heads`.
+        head_dim: The size of one head; even.
+        mlp_width: The hidden size of the gated MLP.
+        max_positions: The longest sequence that the model may read.
+        norm_epsilon: RMSNorm's epsilon.
+        rope: The rotary embedding's settings.
+        tied_head: Whether the output head is the embedding table.
+        qkv_bias: Biases on queries, keys and values, as in Qwen2.
+        output_bias: A bias on attention's output projection.
+        mlp_bias: Biases in the MLP.
+        qk_norm: RMSNorm on each query and key head, as in Qwen3.
+        dtype: Of activations and the KV cache: `float32` or `bfloat16`. Norms, the
+            softmax and the output head are always float32.
+        remat: Whether to recompute each block in the backward pass, to save memory.
+    """
+
+    vocab_size: int
+    width: int
+    num_layers: int
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+    mlp_width: int
+    max_positions: int = 4096
+    norm_epsilon: float = 1e-6
+    rope: Rope = dataclasses.field(default_factory=Rope)
+    tied_head: bool = True
+    qkv_bias: bool = False
+    output_bias: bool = False
+    mlp_bias: bool = False
+    qk_norm: bool = False
+    dtype: str = "float32"
+    remat: bool = False
+
+    def __post_init__(self) -> None:
+        check_fields(self, vocab_size=1, width=1, num_layers=1, mlp_width=1)
+        check_fields(self, num_heads=1, num_kv_heads=1, head_dim=2, max_positions=1)
+        check_choice("dtype", self.dtype, DTYPES)
+        if self.num_heads % self.num_kv_heads:
+            raise InputError(
+                f"num_kv_heads ({self.num_kv_heads}) must divide num_heads "
+                f"({self.num_heads})"
+            )
+        if self.head_dim % 2:
+            raise InputError(f"the size of a head must be even, got {self.head_dim}")

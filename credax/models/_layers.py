@@ -1,0 +1,158 @@
+"""The parts of a decoder block. Attributes are named as in Hugging Face checkpoints."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from credax.models._config import TransformerConfig
+from credax.models._rope import rotate
+
+# Finite, so that a padding token that may attend to nothing gives no NaN.
+_MASKED = -1e30
+
+
+class KeyValues(NamedTuple):
+    """One layer's cached keys and values, each `[B, kv heads, slots, head_dim]`."""
+
+    keys: jax.Array
+    values: jax.Array
+
+
+class Layout(NamedTuple):
+    """Where `L` new tokens stand; the same for every layer."""
+
+    rotation: jax.Array
+    mask: jax.Array  # Which of the first `S` slots each token sees, `[B, L, S]`.
+    slots: jax.Array | None  # Where each is cached, `[B, L]`.
+
+
+def einsum(spec: str, x: jax.Array, y: jax.Array) -> jax.Array:
+    """Multiplies in the dtype of `x`, into float32."""
+    # Accelerators round float32 products to fewer bits unless told otherwise.
+    precision = "highest" if x.dtype == jnp.float32 else None
+    return jnp.einsum(
+        spec,
+        x,
+        y.astype(x.dtype),
+        precision=precision,
+        preferred_element_type="float32",
+    )
+
+
+class Adapter(nnx.Module):
+    """A low-rank change `scale * a @ b` to a kernel, zero at first."""
+
+    def __init__(self, shape: tuple[int, ...], rank: int, alpha: float, rngs: nnx.Rngs):
+        inputs, outputs = shape
+        self.scale = alpha / rank
+        self.a = nnx.LoRAParam(rngs.normal((inputs, rank)) / inputs**0.5)
+        self.b = nnx.LoRAParam(jnp.zeros((rank, outputs)))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        low = einsum("...i,ir->...r", x, self.a[...]).astype(x.dtype)
+        return self.scale * einsum("...r,ro->...o", low, self.b[...])
+
+
+class Linear(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, bias: bool, rngs: nnx.Rngs):
+        self.kernel = nnx.Param(rngs.normal((inputs, outputs)) / inputs**0.5)
+        self.bias = nnx.Param(jnp.zeros(outputs)) if bias else None
+        self.adapter: Adapter | None = nnx.data(None)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = einsum("...i,io->...o", x, self.kernel[...])
+        if self.bias is not None:
+            y += self.bias[...]
+        if self.adapter is not None:
+            y += self.adapter(x)
+        return y.astype(x.dtype)
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, size: int, epsilon: float):
+        self.epsilon = epsilon
+        self.weight = nnx.Param(jnp.ones(size))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        y = x.astype(jnp.float32)
+        y *= jax.lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + self.epsilon)
+        return (y * self.weight[...]).astype(x.dtype)
+
+
+class Attention(nnx.Module):
+    """Grouped-query attention, over a cache if it is given one."""
+
+    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
+        self.head_dim = config.head_dim
+        q, kv = (n * config.head_dim for n in (config.num_heads, config.num_kv_heads))
+        self.q_proj = Linear(config.width, q, config.qkv_bias, rngs)
+        self.k_proj = Linear(config.width, kv, config.qkv_bias, rngs)
+        self.v_proj = Linear(config.width, kv, config.qkv_bias, rngs)
+        self.o_proj = Linear(q, config.width, config.output_bias, rngs)
+        norm = (config.head_dim, config.norm_epsilon)
+        self.q_norm = RMSNorm(*norm) if config.qk_norm else None
+        self.k_norm = RMSNorm(*norm) if config.qk_norm else None
+
+    def __call__(
+        self, x: jax.Array, layout: Layout, cache: KeyValues | None
+    ) -> tuple[jax.Array, KeyValues]:
+        batch, length, _ = x.shape
+        q, k, v = (
+            project(x).reshape(batch, length, -1, self.head_dim).swapaxes(1, 2)
+            for project in (self.q_proj, self.k_proj, self.v_proj)
+        )
+        if self.q_norm is not None and self.k_norm is not None:
+            q, k = self.q_norm(q), self.k_norm(k)
+        seen = KeyValues(rotate(k, layout.rotation), v)
+        if cache is not None:
+            # Writing before reading lets XLA update the cache in place.
+            rows, heads = jnp.ogrid[:batch, : k.shape[1]]
+            index = (
+                rows[..., None],
+                heads[..., None],
+                jnp.expand_dims(layout.slots, 1),
+            )
+            seen = jax.tree.map(
+                lambda old, new: old.at[index].set(new, mode="drop"), cache, seen
+            )
+        y = _attend(rotate(q, layout.rotation), seen, layout.mask).astype(x.dtype)
+        return self.o_proj(y.swapaxes(1, 2).reshape(batch, length, -1)), seen
+
+
+def _attend(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
+    batch, _, length, head_dim = q.shape
+    keys, values = (part[:, :, : mask.shape[-1]] for part in seen)
+    grouped = q.reshape(batch, keys.shape[1], -1, length, head_dim)
+    logits = einsum("bhgqd,bhkd->bhgqk", grouped, keys) * head_dim**-0.5
+    logits = jnp.where(mask[:, None, None], logits, _MASKED)
+    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
+    # Dividing last touches `head_dim` numbers per query instead of one per key.
+    mixed = einsum("bhgqk,bhkd->bhgqd", weights.astype(q.dtype), values)
+    return (mixed / weights.sum(-1, keepdims=True)).reshape(q.shape)
+
+
+class GatedMLP(nnx.Module):
+    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
+        self.gate_proj = Linear(config.width, config.mlp_width, config.mlp_bias, rngs)
+        self.up_proj = Linear(config.width, config.mlp_width, config.mlp_bias, rngs)
+        self.down_proj = Linear(config.mlp_width, config.width, config.mlp_bias, rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+
+
+class Block(nnx.Module):
+    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
+        self.input_layernorm = RMSNorm(config.width, config.norm_epsilon)
+        self.self_attn = Attention(config, rngs)
+        self.post_attention_layernorm = RMSNorm(config.width, config.norm_epsilon)
+        self.mlp = GatedMLP(config, rngs)
+
+    def __call__(
+        self, x: jax.Array, layout: Layout, cache: KeyValues | None
+    ) -> tuple[jax.Array, KeyValues]:
+        attended, seen = self.self_attn(self.input_layernorm(x), layout, cache)
+        x += attended
+        return x + self.mlp(self.post_attention_layernorm(x)), seen

@@ -1,0 +1,43 @@
+"""Low-rank adapters on every projection of a transformer."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from credax._options import InputError, check_range
+from credax.models._layers import Adapter, Linear, einsum
+from credax.models._transformer import Transformer
+
+
+def add_lora(
+    key: jax.Array, model: Transformer, *, rank: int, alpha: float | None = None
+) -> Transformer:
+    """Returns a copy with float32 adapters on all attention and MLP projections.
+
+    The copy shares its arrays with `model` and computes the same function until it is
+    trained. The adapters are its `nnx.LoRAParam` variables; their output is scaled by
+    `alpha / rank`, and `alpha` defaults to `rank`.
+    """
+    check_range("the LoRA rank", rank, 1)
+    model, rngs = nnx.clone(model), nnx.Rngs(key)
+    for linear in _projections(model):
+        if linear.adapter is not None:
+            raise InputError("the model already has adapters; call merge_lora first")
+        scale = rank if alpha is None else alpha
+        linear.adapter = Adapter(linear.kernel.shape, rank, scale, rngs)
+    return model
+
+
+def merge_lora(model: Transformer) -> Transformer:
+    """Returns a copy with any adapters folded into float32 kernels."""
+    model = nnx.clone(model)
+    for linear in _projections(model):
+        if (adapter := linear.adapter) is not None:
+            change = adapter.scale * einsum("ir,ro->io", adapter.a[...], adapter.b[...])
+            linear.kernel = nnx.Param(linear.kernel[...].astype(jnp.float32) + change)
+            linear.adapter = None
+    return model
+
+
+def _projections(model: Transformer) -> list[Linear]:
+    return [node for _, node in nnx.iter_graph(model) if isinstance(node, Linear)]

@@ -1,0 +1,162 @@
+"""A batched sampler whose KV cache lasts from one call to the next."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import check_range
+from credax.models._layers import KeyValues
+from credax.models._stopping import STOPPED, StopRule
+from credax.models._transformer import Transformer, pick
+from credax.trajectory import Tokens
+
+
+class Cache(NamedTuple):
+    """What a model has read of each row. A token's slot is its position.
+
+    Attributes:
+        layers: Each layer's keys and values, `[B, kv heads, L, head_dim]`.
+        length: How many tokens of each row they hold, `[B]`.
+    """
+
+    layers: list[KeyValues]
+    length: jax.Array
+
+
+class Sample(NamedTuple):
+    """One sampled continuation per row.
+
+    Attributes:
+        tokens: Ids `[B, max_tokens]`, the stop token included, and lengths `[B]`.
+        log_prob: Of each token, 0 for padding, `[B, max_tokens]`.
+        cache: To pass on once these tokens, and more, are appended to the context.
+    """
+
+    tokens: Tokens
+    log_prob: jax.Array
+    cache: Cache
+
+
+def empty_cache(model: Transformer, rows: int, length: int) -> Cache:
+    """A cache for `rows` contexts of up to `length` tokens."""
+    config = model.config
+    shape = (rows, config.num_kv_heads, length, config.head_dim)
+    layers = [
+        KeyValues(jnp.zeros(shape, config.dtype), jnp.zeros(shape, config.dtype))
+        for _ in range(config.num_layers)
+    ]
+    return Cache(layers, jnp.zeros(rows, jnp.int32))
+
+
+@functools.partial(jax.jit, static_argnames=("max_tokens", "temperature", "chunk_size"))
+def sample(
+    keys: jax.Array,
+    model: Transformer,
+    context: Tokens,
+    cache: Cache | None = None,
+    *,
+    max_tokens: int,
+    temperature: float = 1.0,
+    stop: StopRule | None = None,
+    legal: jax.Array | None = None,
+    active: jax.Array | None = None,
+    chunk_size: int = 32,
+) -> Sample:
+    """Continues each row of `context`, reading only the tokens that `cache` lacks.
+
+    A row ends at its stop token, after `max_tokens`, or when it would outgrow `L`.
+    There is no top-k or top-p: the loss must see the distribution that was sampled.
+
+    Args:
+        keys: One key per row, `[B]`. Token `i` draws from `fold_in(key, i)`, so a row's
+            sample does not depend on the rest of the batch.
+        model: The transformer.
+        context: Ids `[B, L]`, with room left for the continuation, and lengths `[B]`.
+        cache: From the previous call on these rows, which may only have grown since.
+        max_tokens: The most tokens to sample per row.
+        temperature: 0 takes the likeliest token, and reports its log-probability at
+            temperature 1.
+        stop: When a row is finished.
+        legal: The tokens allowed at each place, `[B, max_tokens, V]`.
+        active: Rows that are False, `[B]`, sample nothing, as do empty rows.
+        chunk_size: How many context tokens per row are read in one pass.
+    """
+    check_range("temperature", temperature, 0)
+    check_range("max_tokens", max_tokens, 1)
+    check_range("chunk_size", chunk_size, 1)
+    rows, capacity = context.ids.shape
+    check_range("the context's width", capacity, 1, model.config.max_positions)
+    cache = empty_cache(model, rows, capacity) if cache is None else cache
+    stop = StopRule.at_tokens([], model.config.vocab_size) if stop is None else stop
+    transitions = jnp.asarray(stop.transitions, jnp.int32)
+    alive = (context.length > 0) & (context.length < capacity)
+    if active is not None:
+        alive &= active
+
+    # The last context token is left to the loop, which needs its hidden state.
+    last = jnp.maximum(context.length - 1, 0)
+    cache = _catch_up(model, context.ids, jnp.where(alive, last, 0), cache, chunk_size)
+    cache = cache._replace(length=jnp.where(alive, last, cache.length))
+
+    def draw(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        place, alive, token, state, (ids, length), log_prob, cache = carry
+        hidden, cache = _read(model, token[:, None], alive.astype(jnp.int32), cache)
+        log_probs = model.log_probs(
+            hidden[:, 0],
+            temperature=temperature or 1.0,
+            legal=None if legal is None else legal[:, place],
+        )
+        if temperature:
+            place_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, place)
+            token = jax.vmap(jax.random.categorical)(place_keys, log_probs)
+        else:
+            token = log_probs.argmax(-1)
+        ids = ids.at[:, place].set(jnp.where(alive, token, 0))
+        log_prob = log_prob.at[:, place].set(
+            jnp.where(alive, pick(log_probs, token), 0)
+        )
+        length += alive
+        # A model may have more rows than its tokenizer has tokens.
+        state = transitions.at[state, token].get(mode="fill", fill_value=0)
+        alive &= (state != STOPPED) & (context.length + length < capacity)
+        return place + 1, alive, token, state, Tokens(ids, length), log_prob, cache
+
+    zeros = jnp.zeros(rows, jnp.int32)
+    token = jnp.where(alive, pick(context.ids, last), 0)
+    nothing = Tokens(jnp.zeros((rows, max_tokens), jnp.int32), zeros)
+    *_, tokens, log_prob, cache = jax.lax.while_loop(
+        lambda carry: (carry[0] < max_tokens) & carry[1].any(),
+        draw,
+        (0, alive, token, zeros, nothing, jnp.zeros((rows, max_tokens)), cache),
+    )
+    return Sample(tokens, log_prob, cache)
+
+
+def _catch_up(
+    model: Transformer, ids: jax.Array, until: jax.Array, cache: Cache, chunk_size: int
+) -> Cache:
+    """Reads each row up to `until`, in chunks of one shape."""
+
+    def read_chunk(cache: Cache) -> Cache:
+        places = cache.length[:, None] + jnp.arange(chunk_size)
+        chunk = jnp.take_along_axis(ids, places, axis=1, mode="clip")
+        count = jnp.clip(until - cache.length, 0, chunk_size)
+        return _read(
+            model, jnp.where(Tokens(chunk, count).mask, chunk, 0), count, cache
+        )[1]
+
+    return jax.lax.while_loop(lambda c: (c.length < until).any(), read_chunk, cache)
+
+
+def _read(
+    model: Transformer, chunk: jax.Array, count: jax.Array, cache: Cache
+) -> tuple[jax.Array, Cache]:
+    """Runs the first `count` tokens of each row of `chunk`, and caches them."""
+    capacity, offsets = cache.layers[0].keys.shape[2], jnp.arange(chunk.shape[1])
+    positions = cache.length[:, None] + offsets
+    mask = jnp.arange(capacity) <= positions[..., None]
+    slots = jnp.where(offsets < count[:, None], positions, capacity)
+    hidden, layers = model._run(chunk, positions, mask, cache.layers, slots)
+    return hidden, Cache(layers, cache.length + count)

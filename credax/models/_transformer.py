@@ -1,0 +1,118 @@
+"""The decoder: a small policy trained from scratch, or Llama, Qwen2 or Qwen3."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import ArrayLike
+
+from credax._options import InputError
+from credax.models._config import TransformerConfig
+from credax.models._layers import Block, KeyValues, Layout, RMSNorm, einsum
+from credax.models._rope import rotation
+
+
+class Embedding(nnx.Module):
+    def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
+        shape = (config.vocab_size, config.width)
+        self.weight = nnx.Param(rngs.normal(shape) / config.width**0.5)
+
+
+class Transformer(nnx.Module):
+    """A decoder with RMSNorm, RoPE, grouped-query attention and a gated MLP.
+
+    It is a pytree, so it passes through `jax.jit` and `jax.grad` as an argument.
+    """
+
+    def __init__(self, config: TransformerConfig, *, rngs: nnx.Rngs):
+        self.config = config
+        self.embed_tokens = Embedding(config, rngs)
+        self.layers = nnx.List([Block(config, rngs) for _ in range(config.num_layers)])
+        self.norm = RMSNorm(config.width, config.norm_epsilon)
+        self.lm_head = None if config.tied_head else Embedding(config, rngs)
+
+    def __call__(
+        self, tokens: ArrayLike, token_mask: ArrayLike | None = None
+    ) -> jax.Array:
+        """Float32 next-token logits `[B, L, V]` for `[B, L]` tokens."""
+        return self.logits(self.encode(tokens, token_mask))
+
+    def encode(
+        self, tokens: ArrayLike, token_mask: ArrayLike | None = None
+    ) -> jax.Array:
+        """Final hidden states `[B, L, width]` for `[B, L]` tokens.
+
+        Positions come from `token_mask`, so padding may lie on either side.
+        """
+        tokens = jnp.asarray(tokens)
+        if tokens.ndim != 2:
+            raise InputError(f"tokens must have shape [B, L], got {tokens.shape}")
+        real = jnp.ones(tokens.shape) if token_mask is None else token_mask
+        real = jnp.asarray(real, bool)
+        mask = jnp.tri(tokens.shape[1], dtype=bool) & real[:, None, :]
+        return self._run(jnp.where(real, tokens, 0), real.cumsum(-1) - 1, mask)[0]
+
+    def _run(
+        self,
+        tokens: jax.Array,
+        positions: jax.Array,
+        mask: jax.Array,
+        cache: list[KeyValues] | None = None,
+        slots: jax.Array | None = None,
+    ) -> tuple[jax.Array, list[KeyValues]]:
+        """Reads tokens under any attention mask; the sampler and the scorer build on it.
+
+        Args:
+            tokens: Shape `[B, L]`.
+            positions: Shape `[B, L]`.
+            mask: Which of the first `S` cache slots each token sees, `[B, L, S]`;
+                without a cache, which of the tokens.
+            cache: Each layer's keys and values.
+            slots: Where the tokens are cached, `[B, L]`. Past the end, they are not.
+
+        Returns:
+            Final hidden states `[B, L, width]`, and the cache with the tokens in it.
+        """
+        config = self.config
+        run = _remat_block if config.remat else _run_block
+        layout = Layout(rotation(config.rope, positions, config.head_dim), mask, slots)
+        x = self.embed_tokens.weight[...][tokens].astype(config.dtype)
+        written = []
+        for index, block in enumerate(self.layers):
+            x, seen = run(block, x, layout, cache[index] if cache else None)
+            written.append(seen)
+        return self.norm(x.astype(jnp.float32)), written
+
+    def logits(self, hidden: jax.Array) -> jax.Array:
+        """The output head, in float32: `[..., width]` to `[..., V]`."""
+        head = self.embed_tokens if self.lm_head is None else self.lm_head
+        return einsum("...d,vd->...v", hidden.astype(jnp.float32), head.weight[...])
+
+    def log_probs(
+        self,
+        hidden: jax.Array,
+        *,
+        temperature: float = 1.0,
+        legal: jax.Array | None = None,
+    ) -> jax.Array:
+        """Next-token log-probabilities `[..., V]`, for sampler, scorer and loss alike.
+
+        Args:
+            hidden: Final hidden states, shape `[..., width]`.
+            temperature: Divides the logits; above 0.
+            legal: If given, renormalises over the True entries of `[..., V]`. Other
+                tokens get a huge negative number, not `-inf`, so entropies stay finite.
+        """
+        logits = self.logits(hidden) / temperature
+        if legal is not None:
+            logits = jnp.where(legal, logits, -1e30)
+        return jax.nn.log_softmax(logits)
+
+
+# Jitted, so that a deep model traces its block once.
+_run_block = jax.jit(Block.__call__)
+_remat_block = jax.checkpoint(_run_block)
+
+
+def pick(log_probs: jax.Array, tokens: jax.Array) -> jax.Array:
+    """The entries of `[..., V]` at `[...]` tokens."""
+    return jnp.take_along_axis(log_probs, tokens[..., None], axis=-1)[..., 0]
