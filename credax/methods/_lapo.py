@@ -1,0 +1,110 @@
+"""Credit for each turn by how much it raised the likelihood of the gold answer."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import InputError, check_choice, check_fields
+from credax.credit import lapo_advantages
+from credax.games._exact import (
+    leave_one_out_masks,
+    leave_one_out_values,
+    shapley_masks,
+    shapley_values,
+)
+from credax.methods._method import Credit, Method
+from credax.rollout import Probes
+from credax.tasks import Task
+from credax.trajectory import Trajectory
+
+_MAX_SHAPLEY_TURNS = 10
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _AnswerGain(Method):
+    """LAPO's rule, fed with some attribution of the gold answer's likelihood."""
+
+    needs: ClassVar[frozenset[str]] = frozenset({"gold"})
+
+    weight: float = 0.5
+    gate: bool = True
+
+    def __post_init__(self) -> None:
+        check_fields(self, weight=0)
+
+    @abc.abstractmethod
+    def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:
+        """Each turn's share of the mean answer log-probability, `[B, G, T]`."""
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        eligible = trajectory.info["eligible"].astype(bool)
+        gains = self._gains(probes, trajectory, eligible.shape[-1])
+        gains = jnp.where(eligible & jnp.isfinite(gains), gains, 0.0)
+        advantages = lapo_advantages(
+            trajectory.returns,
+            gains,
+            eligible,
+            trajectory.turn_mask,
+            weight=self.weight,
+            gate=self.gate,
+        )
+        return Credit.from_turns(
+            trajectory,
+            advantages,
+            evidence={"gain": gains},
+            metrics={"mean_gain": gains.sum() / jnp.maximum(eligible.sum(), 1)},
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LAPO(_AnswerGain):
+    """Blanks out one search turn at a time (arXiv:2607.13501).
+
+    Attributes:
+        weight: Of the turn term beside the outcome term; see `credax.lapo_advantages`.
+        gate: Whether to zero turn terms whose sign differs from their gain's.
+        direction: `backward` removes a turn from the finished episode. `forward`, the
+            paper's ablation, compares the episode just after the turn and just before.
+    """
+
+    direction: str = "backward"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("direction", self.direction, ("backward", "forward"))
+
+    def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:
+        if self.direction == "forward":
+            prefixes = jnp.tri(turns + 1, turns, k=-1, dtype=bool)
+            return jnp.diff(probes.answer_log_prob(trajectory, prefixes, blank=False))
+        worth = probes.answer_log_prob(trajectory, leave_one_out_masks(turns))
+        return leave_one_out_values(worth)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ShapleyTurns(_AnswerGain):
+    """LAPO's rule with exact Shapley values of the same game; credax's own extension.
+
+    Two searches that found the same fact share its worth, where LAPO gives both about
+    0. An episode with `n` eligible turns costs `2**n` scorings.
+
+    Attributes:
+        weight: Of the turn term beside the outcome term; see `credax.lapo_advantages`.
+        gate: Whether to zero turn terms whose sign differs from their gain's.
+    """
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        if task.spec.max_turns > _MAX_SHAPLEY_TURNS:
+            raise InputError(
+                f"shapley takes at most {_MAX_SHAPLEY_TURNS} turns, but the task has "
+                f"{task.spec.max_turns}; use lapo"
+            )
+
+    def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:
+        return shapley_values(probes.answer_log_prob(trajectory, shapley_masks(turns)))

@@ -1,0 +1,91 @@
+"""The method protocol."""
+
+import abc
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import InputError
+from credax.rollout import Policy, Probes
+from credax.tasks import Task
+from credax.trajectory import Trajectory
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Credit:
+    """A method's verdict on a batch of episodes.
+
+    Attributes:
+        advantages: For each token, `[B, G, C, L]`.
+        turn_credit: For each turn, `[B, G, T]`; this is what is displayed.
+        weights: Multiply each token's loss, `[B, G, C, L]`; None leaves it alone.
+        evidence: Named `[B, G, T]` values that are displayed beside the credit.
+        metrics: Named scalars, logged under `method/`.
+    """
+
+    advantages: jax.Array
+    turn_credit: jax.Array
+    weights: jax.Array | None = None
+    evidence: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
+    metrics: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_turns(
+        cls, trajectory: Trajectory, advantages: jax.Array, **fields: Any
+    ) -> Self:
+        """Gives each turn's advantage, `[B, G, T]` or `[B, G, 1]`, to its action tokens."""
+        if advantages.ndim != trajectory.turn_mask.ndim:
+            raise InputError(
+                f"turn advantages must have shape {trajectory.turn_mask.shape}, or end in "
+                f"1 for one per episode; got {advantages.shape}"
+            )
+        by_turn = jnp.where(trajectory.turn_mask, advantages, 0.0)
+        return cls(
+            advantages=trajectory.to_tokens(by_turn), turn_credit=by_turn, **fields
+        )
+
+
+class Method(abc.ABC):
+    """A way to assign credit. Subclass it as a frozen dataclass of its options.
+
+    Most methods override only `credit`. For token tasks every hook runs inside `jit`,
+    so write them in JAX.
+
+    Attributes:
+        needs: What the task must have among its `provides`.
+        min_group_size: The smallest group that gives a signal.
+    """
+
+    needs: ClassVar[frozenset[str]] = frozenset()
+    min_group_size: ClassVar[int] = 2
+
+    def init(self, key: jax.Array, policy: Policy) -> Any:
+        """The method's state, a pytree of arrays that is checkpointed."""
+        return None
+
+    def collect(self, key: jax.Array, state: Any, probes: Probes) -> Trajectory:
+        """The episodes to train on, `[B, G]`; by default one group per problem."""
+        return probes.play(key)
+
+    @abc.abstractmethod
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        """Gathers evidence through `probes` and turns it into advantages."""
+
+    def update(
+        self, key: jax.Array, state: Any, trajectory: Trajectory, credit: Credit
+    ) -> Any:
+        """The state for the next step."""
+        return state
+
+    def check(self, task: Task) -> None:
+        """Raises `ValueError`, before any training, if the task does not fit."""
+        if missing := self.needs - task.provides:
+            raise InputError(
+                f"{type(self).__name__} needs a task with {', '.join(sorted(missing))}, "
+                f"which {type(task).__name__} lacks"
+            )

@@ -1,0 +1,241 @@
+"""The one rollout loop."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from credax._options import InputError, check_range
+from credax.rollout._actors import Actor, Demonstrator, PolicyActor, View, where
+from credax.rollout._policy import Policy
+from credax.rollout._transcript import Transcript
+from credax.tasks import Step, Task
+from credax.trajectory import Tokens, Trajectory
+
+_POLICY_STREAM, _TASK_STREAM = range(2)
+
+
+def play(
+    key: jax.Array,
+    policy: Policy,
+    task: Task,
+    problems: ArrayLike,
+    *,
+    group_size: int = 1,
+) -> Trajectory:
+    """Plays `group_size` episodes of each problem; jittable if the task is.
+
+    A group shares one reset key, so its episodes start alike. All later randomness
+    comes from each episode's own rollout key.
+
+    Args:
+        key: The source of all randomness.
+        policy: Who plays.
+        task: What is played.
+        problems: Indices into the task's pool, shape `[B]`. A task without a pool uses
+            only their number.
+        group_size: `G`.
+
+    Returns:
+        Episodes with leading axes `[B, G]`.
+    """
+    config, spec = policy.model.config, task.spec
+    if spec.vocab_size > config.vocab_size:
+        raise InputError(
+            f"the task has {spec.vocab_size} tokens, but the model only {config.vocab_size}"
+        )
+    return play_groups(key, PolicyActor(policy, task), task, problems, group_size)
+
+
+def demonstrate(key: jax.Array, task: Task, problems: ArrayLike) -> Trajectory:
+    """Plays the task's scripted demonstrator once on each problem, giving `[B, 1]`."""
+    return play_groups(key, Demonstrator(task), task, problems, 1)
+
+
+def play_groups(
+    key: jax.Array, actor: Actor, task: Task, problems: ArrayLike, group_size: int
+) -> Trajectory:
+    check_range("group_size", group_size, 1)
+    problems = jnp.asarray(problems, jnp.int32)
+    if problems.ndim != 1 or not problems.size:
+        raise InputError(
+            f"problems must have shape [B], such as jnp.arange(8); got {problems.shape}"
+        )
+    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
+        key = jax.random.wrap_key_data(key)
+    keys = jax.vmap(lambda k: jax.random.split(k, 1 + group_size))(
+        jax.random.split(key, len(problems))
+    )
+    start = Start(
+        problem=problems.repeat(group_size),
+        reset_key=keys[:, 0].repeat(group_size),
+        rollout_key=keys[:, 1:].ravel(),
+    )
+    flat = play_episodes(
+        actor, task, start, scan_turns if task.jittable else loop_turns
+    )
+    return jax.tree.map(
+        lambda x: x.reshape(len(problems), group_size, *x.shape[1:]), flat
+    )
+
+
+class Start(NamedTuple):
+    """Enough to play `N` episodes, or play them again."""
+
+    problem: jax.Array
+    reset_key: jax.Array
+    rollout_key: jax.Array
+
+
+class Carry(NamedTuple):
+    """`N` episodes between two turns."""
+
+    state: Any
+    context: jax.Array
+    legal: jax.Array | None
+    transcript: Transcript
+    memory: Any
+    turns_taken: jax.Array  # By each role, `[N, roles]`.
+    alive: jax.Array
+    done: jax.Array
+
+
+TurnFn = Callable[[Carry, jax.Array], tuple[Carry, dict[str, Any]]]
+Driver = Callable[[TurnFn, Carry, int], tuple[Carry, dict[str, Any]]]
+
+
+def scan_turns(
+    play_turn: TurnFn, carry: Carry, turns: int
+) -> tuple[Carry, dict[str, Any]]:
+    return jax.lax.scan(play_turn, carry, jnp.arange(turns))
+
+
+def loop_turns(
+    play_turn: TurnFn, carry: Carry, turns: int
+) -> tuple[Carry, dict[str, Any]]:
+    records: list[dict[str, Any]] = []
+    for turn in jnp.arange(turns):
+        if records and not carry.alive.any():
+            records.append(jax.tree.map(jnp.zeros_like, records[0]))
+            continue
+        carry, record = play_turn(carry, turn)
+        records.append(record)
+    return carry, jax.tree.map(lambda *leaves: jnp.stack(leaves), *records)
+
+
+def play_episodes(actor: Actor, task: Task, start: Start, driver: Driver) -> Trajectory:
+    spec, episodes = task.spec, len(start.problem)
+    first = _tidy(task, task.batched(task.reset)(start.reset_key, start.problem))
+    transcript = Transcript.empty(episodes, len(spec.roles), spec.max_length)
+    transcript = transcript.append(first.observation, -1)
+    carry = Carry(
+        state=first.state,
+        context=first.context,
+        legal=first.legal,
+        transcript=transcript,
+        memory=actor.start(episodes),
+        turns_taken=jnp.zeros((episodes, max(spec.roles) + 1), jnp.int32),
+        alive=_can_act(transcript, first.context),
+        done=jnp.zeros(episodes, bool),
+    )
+    turn_fn = functools.partial(play_turn, actor, task, start.rollout_key)
+    carry, turns = driver(turn_fn, carry, spec.max_turns)
+    transcript = carry.transcript
+    return Trajectory(
+        tokens=transcript.tokens,
+        token_mask=Tokens(transcript.tokens, transcript.length).mask,
+        action_mask=transcript.action_mask,
+        log_prob=transcript.log_prob,
+        turn=transcript.turn,
+        role=jnp.broadcast_to(jnp.array(spec.roles), transcript.length.shape),
+        truncated=~carry.done,
+        **start._asdict(),
+        **jax.tree.map(lambda x: x.swapaxes(0, 1), turns),
+    )
+
+
+def play_turn(
+    actor: Actor, task: Task, rollout_keys: jax.Array, carry: Carry, turn: jax.Array
+) -> tuple[Carry, dict[str, Any]]:
+    """One action and its observations in every live episode; the others stay frozen."""
+    alive, context, transcript = carry.alive, carry.context, carry.transcript
+    episodes = jnp.arange(len(alive))
+    role = jnp.array(task.spec.roles)[context]
+    policy_keys, task_keys = _turn_keys(
+        rollout_keys, role, carry.turns_taken[episodes, role]
+    )
+
+    seen = Tokens(
+        transcript.tokens[episodes, context], transcript.length[episodes, context]
+    )
+    view = View(policy_keys, carry.state, context, seen, carry.legal, alive)
+    memory, action, log_prob = actor.act(carry.memory, view)
+    room = transcript.tokens.shape[-1] - seen.length
+    action = action._replace(
+        length=jnp.where(alive, jnp.minimum(action.length, room), 0)
+    )
+    step = _tidy(task, task.batched(task.step)(task_keys, carry.state, action))
+
+    writes = context[:, None] == jnp.arange(len(task.spec.roles))
+    written = Tokens(action.ids[:, None], jnp.where(writes, action.length[:, None], 0))
+    heard = Tokens(
+        step.observation.ids, jnp.where(alive[:, None], step.observation.length, 0)
+    )
+    transcript = transcript.append(written, turn, log_prob[:, None]).append(heard, turn)
+
+    record = {"turn_mask": alive, "context": context, "reward": step.reward}
+    record |= {"info": step.info, "legal": carry.legal}
+    return Carry(
+        state=where(alive, step.state, carry.state),
+        context=jnp.where(alive, step.context, context),
+        legal=step.legal,
+        transcript=transcript,
+        memory=memory,
+        turns_taken=carry.turns_taken.at[episodes, role].add(1),
+        alive=alive & ~step.done & _can_act(transcript, step.context),
+        done=carry.done | (alive & step.done),
+    ), where(alive, record, jax.tree.map(jnp.zeros_like, record))
+
+
+@jax.jit
+@jax.vmap
+def _turn_keys(key: jax.Array, role: jax.Array, count: jax.Array) -> list[jax.Array]:
+    """Keyed by the agent's own turn count, so that others' turns don't shift its luck."""
+    return [
+        functools.reduce(jax.random.fold_in, (stream, role, count), key)
+        for stream in (_POLICY_STREAM, _TASK_STREAM)
+    ]
+
+
+def _can_act(transcript: Transcript, context: jax.Array) -> jax.Array:
+    length = transcript.length[jnp.arange(len(context)), context]
+    return (length > 0) & (length < transcript.tokens.shape[-1])
+
+
+def _tidy(task: Task, step: Step) -> Step:
+    """Gives a batch of steps its dtypes, and a lone observation its context axis."""
+    ids, length = (jnp.asarray(part, jnp.int32) for part in step.observation)
+    if length.ndim == 1:
+        ids, length = ids[:, None], length[:, None]
+    if (
+        ids.ndim != 3
+        or ids.shape[1] != len(task.spec.roles)
+        or ids.shape[:2] != length.shape
+    ):
+        raise InputError(
+            f"an observation needs a row and a length for each of the task's "
+            f"{len(task.spec.roles)} contexts; got ids of shape {ids.shape[1:]}"
+        )
+    if not ids.shape[-1]:
+        ids = jnp.zeros((*length.shape, 1), jnp.int32)
+    return dataclasses.replace(
+        step,
+        observation=Tokens(ids, length),
+        context=jnp.asarray(step.context, jnp.int32),
+        reward=jnp.asarray(step.reward, jnp.float32),
+        done=jnp.asarray(step.done, bool),
+    )

@@ -1,0 +1,121 @@
+"""What a method may ask of the current policy and task."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from credax.rollout._counterfactuals import answer_context
+from credax.rollout._play import play
+from credax.rollout._policy import Policy
+from credax.rollout._rescore import rescore_in_chunks, rescore_on_tree
+from credax.tasks import Gold, Task
+from credax.trajectory import Tokens, Trajectory
+
+
+class Probes:
+    """Gathers evidence for one update, and counts the model tokens that it spends.
+
+    Call a probe on the whole batch, not from inside your own `vmap` or `scan`. That
+    lets the same method run inside `jit` on token tasks and on the host for text.
+
+    Attributes:
+        policy: The current policy.
+        task: The task being trained on.
+        problems: This update's problems, shape `[B]`.
+        group_size: The configured rollouts per problem, `G`.
+        tokens: The model tokens spent so far, by probe.
+    """
+
+    def __init__(
+        self, policy: Policy, task: Task, problems: ArrayLike, *, group_size: int
+    ):
+        self.policy = policy
+        self.task = task
+        self.problems = jnp.asarray(problems)
+        self.group_size = group_size
+        self.tokens: dict[str, jax.Array] = {}
+
+    def play(self, key: jax.Array, *, group_size: int | None = None) -> Trajectory:
+        """Plays a group of episodes for each problem, giving `[B, G]`."""
+        size = self.group_size if group_size is None else group_size
+        trajectory = play(key, self.policy, self.task, self.problems, group_size=size)
+        self._spend("play", trajectory.token_mask.sum())
+        return trajectory
+
+    def rescore(
+        self, contexts: Tokens, targets: Tokens, where: ArrayLike = True
+    ) -> jax.Array:
+        """The summed log-probability of each target after its context, at temperature 1.
+
+        Args:
+            contexts: Ids `[..., L]` and lengths `[...]`, none of them 0.
+            targets: Ids `[..., A]` and lengths `[...]`, broadcast against the contexts.
+            where: Rows that are False cost nothing and score 0.
+
+        Returns:
+            Float32 scores without gradient, shape `[...]`.
+        """
+        shape = jnp.broadcast_shapes(contexts.length.shape, targets.length.shape)
+
+        def rows(tokens: Tokens) -> Tokens:
+            width = tokens.ids.shape[-1]
+            ids = jnp.broadcast_to(tokens.ids, (*shape, width)).reshape(-1, width)
+            return Tokens(ids, jnp.broadcast_to(tokens.length, shape).ravel())
+
+        wanted = jnp.broadcast_to(jnp.asarray(where, bool), shape).ravel()
+        scorer = rescore_in_chunks if self.task.jittable else rescore_on_tree
+        scores, read = scorer(self.policy.model, rows(contexts), rows(targets), wanted)
+        self._spend("rescore", read)
+        return jax.lax.stop_gradient(scores).reshape(shape)
+
+    def answer_log_prob(
+        self, trajectory: Trajectory, masks: jax.Array, *, blank: bool = True
+    ) -> jax.Array:
+        """How likely the policy finds the gold answer, given each coalition of turns.
+
+        The context is that of the episode's last turn, without its answer turn. Masks
+        that give an episode the same context are scored once.
+
+        Args:
+            trajectory: Episodes with leading axes `[B, G]`, of a task that has `gold`.
+            masks: The turns to keep, shape `[M, T]` or `[B, G, M, T]`.
+            blank: True removes only eligible turns, and puts the task's blank where
+                each stood. False removes any turn, without a trace.
+
+        Returns:
+            The mean log-probability per answer token, shape `[B, G, M]`.
+        """
+        task, batch = self.task, trajectory.truncated.shape
+        episodes = jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[len(batch) :]), trajectory
+        )
+        start = task.batched(task.reset)(episodes.reset_key, episodes.problem)
+        gold = task.batched(task.gold)(start.state)
+
+        eligible = trajectory.info["eligible"].astype(bool)
+        shown = trajectory.turn_mask & ~trajectory.info["answered"].astype(bool)
+        keep = masks | ~(eligible if blank else shown)[..., None, :]
+        keep = keep.reshape(-1, *keep.shape[-2:])
+        if not blank:
+            gold = gold._replace(
+                blank=gold.blank._replace(length=0 * gold.blank.length)
+            )
+        contexts, twin = _coalitions(episodes, gold, keep)
+        answers = Tokens(gold.answer.ids[:, None], gold.answer.length[:, None])
+        scores = self.rescore(contexts, answers, twin == jnp.arange(twin.shape[-1]))
+        scores = jnp.take_along_axis(scores, twin, -1) / jnp.maximum(answers.length, 1)
+        return scores.reshape(*batch, -1)
+
+    def _spend(self, probe: str, tokens: jax.Array) -> None:
+        self.tokens[probe] = self.tokens.get(probe, 0) + tokens
+
+
+@jax.jit
+@jax.vmap
+def _coalitions(
+    episode: Trajectory, gold: Gold, keep: jax.Array
+) -> tuple[Tokens, jax.Array]:
+    """The context for each of `[M, T]` masks, and the index of one mask equal to it."""
+    _, first, inverse = jnp.unique(keep, True, True, axis=0, size=len(keep))
+    contexts = jax.vmap(answer_context, (None, None, 0))(episode, gold, keep)
+    return contexts, first[inverse.ravel()]

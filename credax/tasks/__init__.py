@@ -1,0 +1,23 @@
+"""Environments, data readers, retrieval and answer scoring."""
+
+from credax.tasks._answers import exact_match, f1_score
+from credax.tasks._hops import Hops
+from credax.tasks._qa import QA
+from credax.tasks._questions import Passage, Question, read_questions
+from credax.tasks._task import Gold, Spec, Step, Task
+from credax.tasks._text import TextTask
+
+__all__ = [
+    "QA",
+    "Gold",
+    "Hops",
+    "Passage",
+    "Question",
+    "Spec",
+    "Step",
+    "Task",
+    "TextTask",
+    "exact_match",
+    "f1_score",
+    "read_questions",
+]

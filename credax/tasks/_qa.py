@@ -1,0 +1,211 @@
+"""Question answering with a search tool, in Search-R1's tag protocol."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import re
+from typing import NamedTuple
+
+import jax
+
+from credax._options import InputError, check_choice, check_fields
+from credax.models import StopRule
+from credax.tasks._answers import exact_match, f1_score
+from credax.tasks._questions import Passage, Question, read_questions
+from credax.tasks._retrieval import BM25
+from credax.tasks._task import Gold, Spec, Step
+from credax.tasks._text import TextTask
+from credax.trajectory import Tokens
+
+_ACTION = re.compile(r"<(search|answer)>(.*?)</\1>", re.DOTALL)
+_REMINDER = "\n\nWrite <search> query </search> or <answer> answer </answer>.\n\n"
+_INFORMATION = ("\n\n<information>", "</information>\n\n")
+_BLANK = "[DELETE]"
+
+
+class State(NamedTuple):
+    problem: int
+    turn: int
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class QA(TextTask):
+    """Answer a multi-hop question, searching the paragraphs of all given files by BM25.
+
+    The first complete `<search>` or `<answer>` pair that the policy writes is its
+    action. Output with neither uses up the turn and gets a reminder. An episode that
+    has not answered after `max_searches + 1` turns is truncated, and earns 0.
+
+    Attributes:
+        train_files: HotpotQA, 2Wiki or MuSiQue files with the questions to train on.
+        eval_files: Files with the held-out questions, none of them a training question.
+        reward: `f1` or `exact_match`. Success is always exact match.
+        max_searches: The turns before the last, in which only an answer counts.
+        top_k: Passages per search.
+        passage_tokens: Each passage, with its title, is cut to this many tokens.
+        max_action_tokens: The longest turn that the policy may write.
+        prompt: The user's message, with `{question}` where the question goes.
+        answer_lead_in: Written before the gold answer when its likelihood is measured.
+            The demonstrations answer after the same words.
+    """
+
+    train_files: tuple[str, ...]
+    eval_files: tuple[str, ...]
+    reward: str = "f1"
+    max_searches: int = 3
+    top_k: int = 3
+    passage_tokens: int = 160
+    max_action_tokens: int = 500
+    prompt: str = (
+        "Answer the question. Reason inside <think> </think>. To look something up, "
+        "write <search> query </search>. When you know, write <answer> answer </answer>."
+        "\nQuestion: {question}"
+    )
+    answer_lead_in: str = "<think> I know enough. </think>\n<answer>"
+
+    def __post_init__(self) -> None:
+        check_choice("reward", self.reward, ("f1", "exact_match"))
+        check_fields(
+            self, max_searches=0, top_k=1, passage_tokens=8, max_action_tokens=8
+        )
+        if "{question}" not in self.prompt:
+            raise InputError("the prompt must contain {question}")
+        trained_on = {question.text for question in self._questions}
+        for question in self._eval_questions:
+            if question.text in trained_on:
+                raise InputError(
+                    f"eval_files must be held out, but train_files also ask {question.text!r}"
+                )
+
+    @functools.cached_property
+    def spec(self) -> Spec:
+        turn = self.max_action_tokens + self._observation_width
+        return Spec(
+            vocab_size=len(self.tokenizer),
+            max_turns=self.max_searches + 1,
+            max_action_tokens=self.max_action_tokens,
+            max_length=self._prompt_width
+            + self.max_searches * turn
+            + self.max_action_tokens,
+            num_problems=len(self._questions),
+            stop=StopRule.at_strings(["</search>", "</answer>"], self.tokenizer),
+        )
+
+    @functools.cached_property
+    def held_out(self) -> "QA":
+        return dataclasses.replace(
+            self, train_files=self.eval_files, eval_files=self.train_files
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        content = [
+            [(q.text, q.answers, q.passages, q.chain) for q in questions]
+            for questions in (self._questions, self._eval_questions)
+        ]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    def reset(self, key: jax.Array, problem: jax.Array) -> Step:
+        prompt = Tokens.of(self._prompt(self._questions[problem]), self._prompt_width)
+        return Step(state=State(int(problem), 0), observation=prompt)
+
+    def step(self, key: jax.Array, state: State, action: Tokens) -> Step:
+        match = _ACTION.search(self.decode(action.tolist()))
+        verb, argument = match.groups() if match else (None, "")
+        answered = verb == "answer"
+        goes_on = not answered and state.turn < self.max_searches
+        searched = goes_on and verb == "search"
+
+        question = self._questions[state.problem]
+        passages = self._index.search(argument, self.top_k) if searched else []
+        observation = (
+            self._information(passages) if searched else self.encode(_REMINDER)
+        )
+        scores = {
+            "exact_match": answered * exact_match(argument, question.answers),
+            "f1": answered * f1_score(argument, question.answers),
+        }
+        return Step(
+            state=state._replace(turn=state.turn + 1),
+            observation=Tokens.of(
+                observation if goes_on else [], self._observation_width
+            ),
+            reward=scores[self.reward],
+            done=answered,
+            info={
+                "success": scores["exact_match"],
+                "f1": scores["f1"],
+                "answered": answered,
+                "eligible": searched,
+                "found_gold": any(passage in question.chain for passage in passages),
+                "malformed": verb is None,
+            },
+        )
+
+    def gold(self, state: State) -> Gold:
+        answer = self._answer(self._questions[state.problem])
+        return Gold(
+            lead_in=Tokens.of(self.encode(self.answer_lead_in)),
+            answer=Tokens.of(answer, self.max_action_tokens),
+            blank=Tokens.of(self.encode(_BLANK)),
+        )
+
+    def demonstrate(self, key: jax.Array, state: State) -> Tokens:
+        """Searches for each gold paragraph by its title, then gives the gold answer."""
+        question = self._questions[state.problem]
+        if state.turn < min(len(question.chain), self.max_searches):
+            opening, closing = self.encode("<search>"), self.encode(" </search>")
+            body = self.encode(" " + question.chain[state.turn].title)
+        else:
+            opening, closing = (
+                self.encode(self.answer_lead_in),
+                self.encode(" </answer>"),
+            )
+            body = self._answer(question)
+        room = max(self.max_action_tokens - len(opening) - len(closing), 0)
+        return Tokens.of(opening + body[:room] + closing, self.max_action_tokens)
+
+    def _prompt(self, question: Question) -> list[int]:
+        return self.encode_chat(self.prompt.replace("{question}", question.text))
+
+    def _answer(self, question: Question) -> list[int]:
+        return self.encode(" " + question.answers[0])
+
+    def _information(self, passages: list[Passage]) -> list[int]:
+        """Cuts passages rather than the whole, so that the closing tag survives."""
+        ids, closing = map(self.encode, _INFORMATION)
+        for number, (title, text) in enumerate(passages, 1):
+            line = "\n" * (number > 1) + f"Doc {number}(Title: {title}) {text}"
+            ids += self.encode(line)[: self.passage_tokens]
+        return ids + closing
+
+    @functools.cached_property
+    def _questions(self) -> list[Question]:
+        return _read_all("train_files", self.train_files)
+
+    @functools.cached_property
+    def _eval_questions(self) -> list[Question]:
+        return _read_all("eval_files", self.eval_files)
+
+    @functools.cached_property
+    def _index(self) -> BM25:
+        # Sorted, so that training and evaluation search the very same index.
+        questions = self._questions + self._eval_questions
+        return BM25(sorted(p for question in questions for p in question.passages))
+
+    @functools.cached_property
+    def _prompt_width(self) -> int:
+        questions = self._questions + self._eval_questions
+        return max(len(self._prompt(question)) for question in questions)
+
+    @functools.cached_property
+    def _observation_width(self) -> int:
+        results = len(self._information([])) + self.top_k * self.passage_tokens
+        return max(results, len(self.encode(_REMINDER)))
+
+
+def _read_all(name: str, files: tuple[str, ...]) -> list[Question]:
+    if not files or isinstance(files, str):
+        raise InputError(f"{name} must be a list of at least one file")
+    return [question for file in files for question in read_questions(file)]

@@ -1,0 +1,74 @@
+"""Reads the records of a JSON or JSON Lines file, whatever its name says."""
+
+import gzip
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from credax._options import InputError
+
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+
+
+def read_records(path: str | os.PathLike[str]) -> Iterator[tuple[str, Any]]:
+    """Yields each record with its place, such as `dev.json, line 3`.
+
+    The file is a series of JSON values, and an array stands for its items. That covers
+    one array, JSON Lines, and several such files joined together.
+    """
+    text = _read_text(Path(path).expanduser())
+    end, line = 0, 1
+    while (start := _skip_space(text, end)) < len(text):
+        line += text.count("\n", end, start)
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            began = f" (in the value that starts on line {line})" * (
+                error.lineno != line
+            )
+            raise InputError(
+                f"{path}, line {error.lineno}: not valid JSON: {error.msg}{began}"
+            ) from error
+        except (RecursionError, ValueError) as error:
+            raise InputError(f"{path}, line {line}: not readable: {error}") from error
+        if isinstance(value, list):
+            yield from _items(text, start, len(value), str(path), line)
+        else:
+            yield f"{path}, line {line}", value
+        line += text.count("\n", start, end)
+
+
+def _items(
+    text: str, start: int, count: int, path: str, line: int
+) -> Iterator[tuple[str, Any]]:
+    """Walks an array that is known to be valid, to learn the line of each item."""
+    end = start
+    for number in range(1, count + 1):
+        previous, start = start, _skip_space(text, _skip_space(text, end) + 1)
+        line += text.count("\n", previous, start)
+        item, end = _DECODER.raw_decode(text, start)
+        yield f"{path}, line {line}, record {number}", item
+
+
+def _skip_space(text: str, start: int) -> int:
+    return _SPACE.match(text, start).end()  # type: ignore[union-attr]
+
+
+def _read_text(path: Path) -> str:
+    opener = gzip.open if path.suffix == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig") as file:
+            return file.read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: not UTF-8 text; save it as UTF-8"
+        ) from error
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read {path}: {reason}") from error

@@ -1,0 +1,32 @@
+"""Keyword search over passages."""
+
+from collections.abc import Iterable
+
+import bm25s
+import numpy as np
+
+from credax.tasks._questions import Passage
+
+
+class BM25:
+    """A BM25 index over titles and text. Ties go to the earlier passage."""
+
+    def __init__(self, passages: Iterable[Passage]):
+        self._passages = list(dict.fromkeys(passages))
+        self._index = bm25s.BM25()
+        documents = _terms([f"{p.title} {p.text}" for p in self._passages])
+        self._index.index(documents, show_progress=False)
+
+    def search(self, query: str, top_k: int) -> list[Passage]:
+        """The best passages that share a word with `query`; maybe none."""
+        [terms] = _terms([query])
+        if not terms:
+            return []
+        scores = self._index.get_scores(terms)
+        matches = np.flatnonzero(scores > 0)
+        best = matches[np.argsort(-scores[matches], kind="stable")[:top_k]]
+        return [self._passages[index] for index in best]
+
+
+def _terms(texts: list[str]) -> list[list[str]]:
+    return bm25s.tokenize(texts, stopwords="en", return_ids=False, show_progress=False)
