@@ -1,0 +1,94 @@
+"""From a config file and `--config.name=value` flags to a checked `Config`."""
+
+import ast
+import dataclasses
+import runpy
+import sys
+import traceback
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from credax._options import InputError, from_mapping
+from credax.training import Config
+
+_PREFIX = "--config."
+
+
+def default_config() -> ConfigDict:
+    """The defaults, for a config file's `get_config()` to change and return."""
+    return ConfigDict(dataclasses.asdict(Config()), type_safe=False)
+
+
+def split_overrides(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """Takes out `--config.name=value` and `--config.name value`.
+
+    They cannot be declared as flags: a task's or method's options are known only once
+    the task or method is.
+    """
+    overrides, rest, remaining = {}, [], list(arguments)
+    while remaining:
+        argument = remaining.pop(0)
+        if not argument.startswith(_PREFIX):
+            rest.append(argument)
+            continue
+        name, equals, text = argument.removeprefix(_PREFIX).partition("=")
+        if not equals:
+            bare = not remaining or remaining[0].startswith("--")
+            text = "true" if bare else remaining.pop(0)
+        overrides[name] = _parse(text)
+    return overrides, rest
+
+
+def read_config_file(path: str) -> dict[str, Any]:
+    """Runs the file's `get_config()`. Modules beside the file become importable."""
+    file = Path(path).expanduser().absolute()
+    if not file.is_file() or file.suffix != ".py":
+        raise InputError(f"config file {path} is not an existing .py file")
+    sys.path.append(str(file.parent))
+    try:
+        get_config = runpy.run_path(str(file)).get("get_config", lambda: None)
+        config = get_config()
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [
+            f", line {frame.lineno}" for frame in frames if frame.filename == str(file)
+        ]
+        place = path + (lines[-1] if lines else "")
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from error
+    if not isinstance(config, ConfigDict | Mapping):
+        raise InputError(
+            f"{path} must define get_config(), returning a ConfigDict or dict"
+        )
+    return ConfigDict(config).to_dict()
+
+
+def resolve(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+    """Lays `values` over the defaults, and the flags' `overrides` over those."""
+    config = _merge(dataclasses.asdict(Config()), values)
+    for kind in ("task", "method"):
+        # Options belong to the task or method that they were written for.
+        if overrides.get(kind, config[kind]) != config[kind]:
+            config[f"{kind}_options"] = {}
+    for name, value in overrides.items():
+        for part in reversed(name.split(".")):
+            value = {part: value}
+        config = _merge(config, value)
+    return from_mapping(Config, config)
+
+
+def _merge(base: Any, changes: Any) -> Any:
+    if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
+        return changes
+    return {**base, **{name: _merge(base.get(name), x) for name, x in changes.items()}}
+
+
+def _parse(text: str) -> Any:
+    """A Python literal, `true`, `false` or `none`; anything else is a string."""
+    words = {"true": True, "false": False, "none": None}
+    try:
+        return words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+    except (SyntaxError, ValueError, TypeError):
+        return text

@@ -1,0 +1,112 @@
+"""Shows results in the terminal."""
+
+import jax
+import numpy as np
+import rich.box
+import scipy.stats
+from rich.console import Console
+from rich.markup import escape
+from rich.table import Table
+from rich.text import Text
+
+from credax.methods import Credit
+from credax.training import Run
+from credax.trajectory import Trajectory
+
+_BAR_WIDTH = 40
+_MAX_BARS = 16
+_MAX_CHARACTERS = 400
+
+
+def interval(values: np.ndarray) -> tuple[float, float]:
+    """95% for the mean: Wilson's for values of 0 and 1, otherwise Student's."""
+    if np.isin(values, (0, 1)).all():
+        test = scipy.stats.binomtest(int(values.sum()), len(values))
+        return tuple(test.proportion_ci(method="wilson"))
+    if len(values) < 2:
+        return -np.inf, np.inf
+    half = scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
+    return values.mean() - half, values.mean() + half
+
+
+def success_curve(run: Run) -> dict[int, float]:
+    return {
+        row["step"]: row["eval/success"]
+        for row in run.metrics
+        if row.get("eval/success") is not None
+    }
+
+
+def most_telling(credit: Credit) -> np.ndarray:
+    """For each group, the rollout whose turns' credit differs most."""
+    values = np.ma.masked_equal(np.asarray(credit.turn_credit), 0)
+    return (values.ptp(-1) + 1e-3 * abs(values).max(-1)).filled(0).argmax(-1)
+
+
+def turn_text(run: Run, episode: Trajectory, turn: int, *, action: bool) -> str:
+    """A turn's action or observation, or for turn -1 the prompt, on one line."""
+    chosen = (
+        episode.token_mask & (episode.turn == turn) & (episode.action_mask == action)
+    )
+    rows = (
+        ids[mask].tolist() for ids, mask in zip(episode.tokens, chosen, strict=True)
+    )
+    text = " ".join(
+        " | ".join(run.task.held_out.decode(ids) for ids in rows if ids).split()
+    )
+    if len(text) > _MAX_CHARACTERS:
+        text = f"{text[: _MAX_CHARACTERS // 2]} ... {text[-_MAX_CHARACTERS // 2 :]}"
+    # Control characters in data must not reach the terminal.
+    return "".join(c if c.isprintable() else "?" for c in text)
+
+
+def show_curve(run: Run) -> None:
+    points = list(success_curve(run).items())
+    stride = max(-(-len(points) // _MAX_BARS), 1)
+    print("\nHeld-out success by step")
+    for step, success in [*points[:-1:stride], *points[-1:]]:
+        bar = "#" * round(_BAR_WIDTH * np.clip(success, 0, 1))
+        print(f"{step:>6} |{bar:<{_BAR_WIDTH}}| {success:.3f}")
+
+
+def show_evaluation(run: Run, results: dict[str, np.ndarray]) -> None:
+    print(f"Step {run.step}, {len(results['success'])} held-out episodes")
+    table = Table("metric", "mean", "95% interval", box=rich.box.SIMPLE_HEAD)
+    for name in sorted(results, key=lambda name: (name != "success", name)):
+        low, high = interval(results[name])
+        table.add_row(
+            Text(name), f"{results[name].mean():.3f}", f"{low:.3f} to {high:.3f}"
+        )
+    Console().print(table)
+
+
+def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
+    """One episode of each group, with what the method measured and concluded per turn."""
+    for index in enumerate(most_telling(credit)):
+        episode = jax.device_get(trajectory[index])
+        columns = credit.evidence | {"credit": credit.turn_credit}
+        table = Table(
+            "turn",
+            "action",
+            "observation",
+            *map(escape, columns),
+            box=rich.box.SIMPLE_HEAD,
+        )
+        for turn in np.flatnonzero(episode.turn_mask):
+            table.add_row(
+                str(turn),
+                Text(turn_text(run, episode, turn, action=True)),
+                Text(turn_text(run, episode, turn, action=False)),
+                *(_signed(float(values[index][turn])) for values in columns.values()),
+            )
+        print(f"\nPrompt: {turn_text(run, episode, -1, action=False)}")
+        group = trajectory.returns[index[0]].mean()
+        cut = ", truncated" * bool(episode.truncated)
+        print(f"Reward: {episode.returns:.2f} (group mean {group:.2f}){cut}")
+        Console().print(table)
+
+
+def _signed(value: float) -> Text:
+    return Text(
+        f"{value:+.2f}", style="green" if value > 0 else "red" if value < 0 else "dim"
+    )

@@ -1,0 +1,166 @@
+"""The commands and their flags."""
+
+import dataclasses
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import huggingface_hub.utils
+from absl import flags
+
+import credax
+from credax._options import InputError, check_choice
+from credax.cli import _display
+from credax.cli._config import read_config_file, resolve, split_overrides
+from credax.cli._plot import save_plot
+from credax.training import load_run, train
+from credax.training._experiment import Experiment
+from credax.training._workdir import Workdir
+
+Overrides = dict[str, Any]
+
+
+def _train_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "config", None, "A Python file that defines get_config().", values
+    )
+    flags.DEFINE_string(
+        "workdir", None, "Where the run is kept; by default in runs/.", values
+    )
+    flags.DEFINE_string("cache_dir", None, "Where warm starts are shared.", values)
+    flags.DEFINE_bool(
+        "print_config", False, "Print the config instead of training.", values
+    )
+
+
+def _train(values: flags.FlagValues, overrides: Overrides) -> None:
+    config = resolve(
+        {} if values.config is None else read_config_file(values.config), overrides
+    )
+    if values.print_config:
+        print(json.dumps(dataclasses.asdict(Experiment(config).config), indent=2))
+        return
+    run = train(config, values.workdir, cache_dir=values.cache_dir)
+    trajectory, credit = run.explain()
+    _display.show_curve(run)
+    _display.show_episodes(run, trajectory, credit)
+    print(f"\nPlot: {save_plot(run, trajectory, credit)}")
+
+
+def _eval_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("workdir", None, "The run to evaluate.", values, required=True)
+    flags.DEFINE_integer(
+        "show", 3, "Episodes to print.", lower_bound=0, flag_values=values
+    )
+
+
+def _eval(values: flags.FlagValues, overrides: Overrides) -> None:
+    for name in overrides:
+        check_choice("section for eval", name.partition(".")[0], _EVAL_SECTIONS)
+    stored = dataclasses.asdict(Workdir(values.workdir).read_config())
+    run = load_run(values.workdir, config=resolve(stored, overrides))
+    _display.show_evaluation(run, run.evaluate())
+    if values.show:
+        _display.show_episodes(run, *run.explain(values.show))
+
+
+def _export_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("workdir", None, "The run to export.", values, required=True)
+    flags.DEFINE_string(
+        "output", None, "A new folder for the model.", values, required=True
+    )
+
+
+def _export(values: flags.FlagValues, overrides: Overrides) -> None:
+    if overrides:
+        raise InputError("export takes no --config.* flags")
+    run = load_run(values.workdir)
+    run.export(values.output)
+    print(f"Exported step {run.step} to {values.output}")
+
+
+class _Command(NamedTuple):
+    summary: str
+    define_flags: Callable[[flags.FlagValues], None]
+    run: Callable[[flags.FlagValues, Overrides], None]
+
+
+_EVAL_SECTIONS = (
+    "eval",
+    "seed",
+    "group_size",
+    "task_options",
+    "method",
+    "method_options",
+)
+_COMMANDS = {
+    "train": _Command(
+        "Train a policy, or resume its run. Set any option as --config.NAME=VALUE.",
+        _train_flags,
+        _train,
+    ),
+    "eval": _Command(
+        "Score a run's checkpoint, and print episodes with their credit.",
+        _eval_flags,
+        _eval,
+    ),
+    "export": _Command(
+        "Write a run's policy as a Hugging Face folder.", _export_flags, _export
+    ),
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs `credax COMMAND [FLAGS]`. Bad input exits with status 2 and one line."""
+    huggingface_hub.utils.disable_progress_bars()
+    logging.getLogger("bm25s").setLevel(logging.WARNING)
+    # As `python -m` does, so that `module:Class` finds the user's own files.
+    sys.path.append(os.getcwd())
+    try:
+        _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+    except (InputError, flags.Error, OSError) as error:
+        print("credax:", " ".join(str(error).split()), file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("credax: interrupted; the same command resumes a run", file=sys.stderr)
+        sys.exit(130)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    name, *arguments = arguments or ["--help"]
+    if name == "--version":
+        print(credax.__version__)
+        return
+    if name in ("--help", "-h"):
+        print("usage: credax COMMAND [--help] [FLAGS]\n")
+        print(
+            "\n".join(
+                f"  {key:8}{command.summary}" for key, command in _COMMANDS.items()
+            )
+        )
+        return
+    check_choice("command", name, _COMMANDS)
+    command, values = _COMMANDS[name], flags.FlagValues()
+    command.define_flags(values)
+    if {"--help", "-h"} & set(arguments):
+        print(f"usage: credax {name} [FLAGS]\n\n{command.summary}\n")
+        print("\n".join(f"  --{flag:14}{values[flag].help}" for flag in values))
+        return
+    overrides, arguments = split_overrides(arguments)
+    try:
+        _, *extra = values([name, *arguments])
+    except flags.UnrecognizedFlagError as error:
+        check_choice(
+            "flag",
+            f"--{error.flagname}",
+            [*(f"--{f}" for f in values), "--config.NAME"],
+        )
+        raise
+    if extra:
+        raise InputError(
+            f"unexpected argument {extra[0]!r}; flags look like --name=value"
+        )
+    command.run(values, overrides)

@@ -1,0 +1,55 @@
+"""The picture that a training run ends with."""
+
+import textwrap
+from pathlib import Path
+
+import jax
+import numpy as np
+from matplotlib.figure import Figure
+
+from credax.cli._display import most_telling, success_curve, turn_text
+from credax.methods import Credit
+from credax.training import Run
+from credax.trajectory import Trajectory
+
+
+def save_plot(run: Run, trajectory: Trajectory, credit: Credit) -> Path:
+    """Draws the learning curve beside one episode's credit, in the work folder."""
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    curve, bars = figure.subplots(1, 2, width_ratios=(3, 2))
+
+    updates, held_out = run.metrics[1:], success_curve(run)
+    training = np.array([row["train/success"] for row in updates], float)
+    curve.plot(
+        [row["step"] for row in updates], training, color="0.8", label="training batch"
+    )
+    curve.plot(list(held_out), list(held_out.values()), "o-", label="held out")
+    curve.set(
+        xlabel="update",
+        ylabel="success",
+        title=f"{run.config.method} on {run.config.task}",
+    )
+    curve.legend(frameon=False)
+
+    index = (0, most_telling(credit)[0])
+    episode = jax.device_get(trajectory[index])
+    turns = np.flatnonzero(episode.turn_mask)
+    values = np.asarray(credit.turn_credit[index])[turns]
+    labels = [
+        "\n".join(
+            textwrap.shorten(turn_text(run, episode, turn, action=action), 40)
+            for action in (True, False)
+        ).strip()
+        for turn in turns
+    ]
+    bars.barh(turns, values, color=["C0" if value > 0 else "C3" for value in values])
+    bars.set_yticks(turns, labels, parse_math=False)
+    bars.axvline(0, color="black", linewidth=0.8)
+    bars.invert_yaxis()
+    bars.set(xlabel="credit", title=f"one episode, reward {episode.returns:.2f}")
+
+    for axes in (curve, bars):
+        axes.spines[["top", "right"]].set_visible(False)
+    path = run.workdir / "summary.png"
+    figure.savefig(path, dpi=120)
+    return path

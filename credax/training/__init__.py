@@ -1,0 +1,24 @@
+"""Training runs: their config, the loop, and what they leave in a work folder."""
+
+from credax.training._config import (
+    Config,
+    EvalConfig,
+    LossConfig,
+    ModelConfig,
+    OptimizerConfig,
+    WarmStartConfig,
+)
+from credax.training._loop import train
+from credax.training._run import Run, load_run
+
+__all__ = [
+    "Config",
+    "EvalConfig",
+    "LossConfig",
+    "ModelConfig",
+    "OptimizerConfig",
+    "Run",
+    "WarmStartConfig",
+    "load_run",
+    "train",
+]

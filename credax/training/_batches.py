@@ -1,0 +1,94 @@
+"""Cuts a batch of episodes into micro-batches."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from credax.tasks import Task
+from credax.trajectory import Trajectory
+
+_BUCKET = 128
+
+
+class Batch(NamedTuple):
+    """`N` episodes, and named `[N, C, L]` values that a loss needs."""
+
+    episodes: Trajectory
+    per_token: dict[str, jax.Array]
+
+    @classmethod
+    def of(cls, trajectory: Trajectory, **per_token: jax.Array) -> Self:
+        """Merges the leading `[B, G]` axes."""
+        return jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[2:]), cls(trajectory, per_token)
+        )
+
+    def trimmed(self) -> "Batch":
+        """Drops padding that no episode uses, leaving one of a few lengths."""
+        used = max(int(self.episodes.token_mask.sum(-1).max()), 1)
+        length = used + -used % _BUCKET
+        names = ("tokens", "token_mask", "action_mask", "log_prob", "turn")
+        fields = {name: getattr(self.episodes, name) for name in names}
+        fields, per_token = jax.tree.map(
+            lambda x: x[..., :length], (fields, self.per_token)
+        )
+        return Batch(dataclasses.replace(self.episodes, **fields), per_token)
+
+
+@dataclasses.dataclass(frozen=True)
+class MicroBatches:
+    """Runs a function over a batch, `size` episodes at a time; 0 takes them all.
+
+    Token tasks scan inside `jit`. Text tasks loop on the host, where each micro-batch
+    can shed its padding.
+    """
+
+    task: Task
+    size: int
+
+    def sum(self, function: Callable[[Batch], Any], batch: Batch) -> Any:
+        """Adds up the pytrees that `function` returns."""
+        parts = self._split(batch)
+
+        def add(total: Any, part: Batch) -> Any:
+            return jax.tree.map(jnp.add, total, function(part))
+
+        if not self.task.jittable:
+            first, *rest = self._on_host(parts)
+            total = function(first)
+            for part in rest:
+                total = add(total, part)
+            return total
+        shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[0], parts))
+        zeros = jax.tree.map(jnp.zeros_like, shapes)
+        return jax.lax.scan(lambda total, part: (add(total, part), None), zeros, parts)[
+            0
+        ]
+
+    def per_token(
+        self, function: Callable[[Batch], jax.Array], batch: Batch
+    ) -> jax.Array:
+        """Joins the `[n, C, L]` arrays that `function` returns."""
+        parts, shape = self._split(batch), batch.episodes.tokens.shape
+        if self.task.jittable:
+            return jax.lax.map(function, parts).reshape(shape)
+        results = map(function, self._on_host(parts))
+        return jnp.concatenate(
+            [
+                jnp.pad(x, [(0, 0), (0, 0), (0, shape[-1] - x.shape[-1])])
+                for x in results
+            ]
+        )
+
+    def _split(self, batch: Batch) -> Batch:
+        # A method that collects its own rollouts may return any number of them.
+        total = len(batch.episodes.tokens)
+        size = max(n for n in range(1, (self.size or total) + 1) if total % n == 0)
+        return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
+
+    def _on_host(self, parts: Batch) -> list[Batch]:
+        indices = range(len(parts.episodes.tokens))
+        return [jax.tree.map(lambda x, i=i: x[i], parts).trimmed() for i in indices]

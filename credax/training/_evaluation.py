@@ -1,0 +1,70 @@
+"""Measures a policy on held-out episodes."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from credax.models import Transformer
+from credax.rollout import Policy, play
+from credax.training._experiment import Experiment, Stream
+from credax.training._learner import jit_if_possible
+from credax.training._objectives import Metrics
+from credax.trajectory import Trajectory
+
+
+def episode_metrics(trajectory: Trajectory) -> Metrics:
+    """One number per episode for each of the task's scalar facts, and for its size."""
+    played = trajectory.turn_mask
+    facts = {
+        name: jnp.where(played, values, 0).sum(-1)
+        for name, values in trajectory.info.items()
+        if values.shape == played.shape
+    }
+    metrics = (
+        {"success": trajectory.returns}
+        | facts
+        | {
+            "reward": trajectory.returns,
+            "turns": played.sum(-1),
+            "action_tokens": trajectory.action_mask.sum((-2, -1)),
+            "truncated": trajectory.truncated,
+        }
+    )
+    return {name: values.astype(jnp.float32) for name, values in metrics.items()}
+
+
+def make_evaluator(
+    experiment: Experiment,
+) -> Callable[[Transformer], dict[str, np.ndarray]]:
+    """Returns a function from a model to `episode_metrics`, on fixed episodes.
+
+    A pool is never played twice over, so that the episodes stay independent.
+    """
+    config, task = experiment.config.eval, experiment.task.held_out
+    episodes = min(config.episodes, task.spec.num_problems or config.episodes)
+    batches = -(-episodes // config.batch_size)
+    size = -(-episodes // batches)
+
+    def measure(key: jax.Array, model: Transformer, problems: jax.Array) -> Metrics:
+        return episode_metrics(
+            play(key, Policy(model, config.temperature), task, problems)
+        )
+
+    compiled = jit_if_possible(task, measure)
+
+    def evaluate(model: Transformer) -> dict[str, np.ndarray]:
+        results = [
+            compiled(
+                jax.random.fold_in(experiment.key(Stream.EVAL), batch),
+                model,
+                jnp.asarray(experiment.problems(Stream.EVAL, task, batch * size, size)),
+            )
+            for batch in range(batches)
+        ]
+        return jax.tree.map(
+            lambda *parts: np.concatenate(parts).ravel()[:episodes], *results
+        )
+
+    return evaluate

@@ -1,0 +1,129 @@
+"""One optimiser step on a batch, shared by the warm start and the trainer."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from credax._options import InputError
+from credax.rollout import Policy
+from credax.rollout._policy import ActionScores
+from credax.tasks import Task
+from credax.training._batches import Batch, MicroBatches
+from credax.training._config import OptimizerConfig
+from credax.training._objectives import Metrics, Objective, action_limit
+from credax.training._parameters import Backbone, Params
+
+_MAX_SKIPPED = 10
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class LearnerState(NamedTuple):
+    params: Params
+    optimizer: optax.OptState
+    skipped: jax.Array  # Steps in a row that were not finite.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Learner:
+    """Descends an objective on the action tokens of a task's episodes."""
+
+    task: Task
+    objective: Objective
+    config: OptimizerConfig
+    micro_batch_size: int
+    temperature: float = 1.0
+
+    def init(self, params: Params) -> LearnerState:
+        return LearnerState(
+            params, make_optimizer(self.config).init(params), jnp.int32(0)
+        )
+
+    def step(
+        self, backbone: Backbone, state: LearnerState, batch: Batch
+    ) -> tuple[LearnerState, Metrics]:
+        """Updates the parameters, or leaves the state as it is if anything is not finite."""
+        gradients, metrics = self.gradients(backbone, state.params, batch)
+        state, norm = self._apply(state, gradients)
+        return state, metrics | {"grad_norm": norm, "skipped": state.skipped > 0}
+
+    def gradients(
+        self, backbone: Backbone, params: Params, batch: Batch
+    ) -> tuple[Params, Metrics]:
+        one = functools.partial(self._gradients, backbone, params)
+        return MicroBatches(self.task, self.micro_batch_size).sum(one, batch)
+
+    def log_probs(self, backbone: Backbone, params: Params, batch: Batch) -> jax.Array:
+        one = functools.partial(self._log_probs, backbone, params)
+        return MicroBatches(self.task, self.micro_batch_size).per_token(one, batch)
+
+    def _score(self, backbone: Backbone, params: Params, batch: Batch) -> ActionScores:
+        policy = Policy(backbone.model(params), self.temperature)
+        return policy.score_actions(
+            batch.episodes, max_actions=action_limit(self.task.spec)
+        )
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _log_probs(self, backbone: Backbone, params: Params, batch: Batch) -> jax.Array:
+        return self._score(backbone, params, batch).log_prob
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _gradients(
+        self, backbone: Backbone, params: Params, batch: Batch
+    ) -> tuple[Params, Metrics]:
+        def loss(params: Params) -> tuple[jax.Array, Metrics]:
+            value, metrics = self.objective(self._score(backbone, params, batch), batch)
+            return value, metrics | {"loss": value}
+
+        return jax.grad(loss, has_aux=True)(params)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _apply(
+        self, state: LearnerState, gradients: Params
+    ) -> tuple[LearnerState, jax.Array]:
+        optimizer = make_optimizer(self.config)
+        updates, moments = optimizer.update(gradients, state.optimizer, state.params)
+        stepped = LearnerState(
+            optax.apply_updates(state.params, updates), moments, jnp.int32(0)
+        )
+        norm = optax.tree.norm(gradients)
+        finite = jnp.array(
+            [jnp.isfinite(x).all() for x in jax.tree.leaves((norm, stepped))]
+        )
+        skipped = state._replace(skipped=state.skipped + 1)
+        return optax.tree.where(finite.all(), stepped, skipped), norm
+
+
+def make_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
+    def learning_rate(count: jax.Array) -> jax.Array:
+        rate = config.learning_rate * jnp.minimum(
+            (count + 1) / (config.warmup_steps + 1), 1
+        )
+        if not config.decay_steps:
+            return rate
+        return rate * optax.cosine_decay_schedule(
+            1, config.decay_steps, config.final_fraction
+        )(count)
+
+    return optax.chain(
+        optax.clip_by_global_norm(config.max_grad_norm),
+        optax.adamw(learning_rate, weight_decay=config.weight_decay),
+    )
+
+
+def check_progress(state: LearnerState, step: int) -> None:
+    if state.skipped >= _MAX_SKIPPED:
+        raise InputError(
+            f"stopped at step {step}: {_MAX_SKIPPED} updates in a row were not finite, and "
+            "none was applied; check the rewards and the learning rate"
+        )
+
+
+def jit_if_possible(task: Task, function: F) -> F:
+    """A token task's whole step is one compiled function; a text task's runs on the host."""
+    return jax.jit(function) if task.jittable else function  # type: ignore[return-value]

@@ -1,0 +1,174 @@
+"""The training loop: warm start, updates, evaluation, logging and checkpoints."""
+
+import os
+import time
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import InputError
+from credax.training._checkpoints import Checkpoints
+from credax.training._config import Config
+from credax.training._evaluation import make_evaluator
+from credax.training._experiment import Experiment, Stream
+from credax.training._learner import check_progress
+from credax.training._metrics import MetricsLog
+from credax.training._parameters import Backbone, Params, digest
+from credax.training._progress import Progress
+from credax.training._run import Run
+from credax.training._trainer import Trainer, TrainState
+from credax.training._warm_start import warm_start
+from credax.training._workdir import Workdir, default_workdir
+
+
+def train(
+    config: Config,
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    cache_dir: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> Run:
+    """Trains a policy, or carries on with the run that `workdir` holds.
+
+    Args:
+        config: What to train. Only `steps` and `checkpoint_every` may differ from the
+            config of a run that is resumed.
+        workdir: For the config, metrics and checkpoints; by default a folder under
+            `runs/` that is named after the config.
+        cache_dir: Where warm starts are shared between runs; by default
+            `$CREDAX_CACHE`, or else `~/.cache/credax`.
+        quiet: Whether to hide progress.
+
+    Raises:
+        ValueError: Before any long work, if the config, the data or the folder is wrong.
+    """
+    experiment = Experiment(config)
+    config = experiment.config
+    folder = Workdir(default_workdir(config) if workdir is None else workdir)
+    cache = Path(cache_dir or os.environ.get("CREDAX_CACHE") or "~/.cache/credax")
+    folder.check_config(config)
+    backbone, params = experiment.load_model()
+    fingerprints = {
+        "data": experiment.task.fingerprint,
+        "base_model": digest(backbone.frozen),
+    }
+
+    with folder.locked():
+        folder.check_config(config)
+        folder.check_fingerprints(**fingerprints)
+        with Checkpoints(folder.checkpoints, read_only=True) as existing:
+            done = existing.latest()
+        if done is not None and done > config.steps:
+            raise InputError(
+                f"{folder.path} is at step {done}, past steps={config.steps}"
+            )
+        folder.record(config, **fingerprints)
+
+        next_step = 0 if done is None else done + 1
+        with (
+            Checkpoints(folder.checkpoints) as checkpoints,
+            MetricsLog(folder.metrics, folder.tensorboard, next_step) as log,
+        ):
+            loop = _Loop(experiment, backbone, checkpoints, log, Progress(quiet))
+            loop.progress.say(
+                f"training {config.method} on {config.task} in {folder.path}"
+            )
+            state = (
+                loop.begin(params, cache.expanduser())
+                if done is None
+                else loop.resume(params, done)
+            )
+            del params  # Under full fine-tuning, a whole copy of the model.
+            for step in loop.progress.track("updates", done or 0, config.steps):
+                state = loop.advance(state, step)
+    return Run(experiment, folder, config.steps, backbone, state)
+
+
+class _Loop:
+    def __init__(
+        self,
+        experiment: Experiment,
+        backbone: Backbone,
+        checkpoints: Checkpoints,
+        log: MetricsLog,
+        progress: Progress,
+    ):
+        self.experiment, self.config, self.backbone = (
+            experiment,
+            experiment.config,
+            backbone,
+        )
+        self.checkpoints, self.log, self.progress = checkpoints, log, progress
+        self.trainer = Trainer(self.config, experiment.task, experiment.method)
+        self.evaluator = make_evaluator(experiment)
+
+    def begin(self, params: Params, cache: Path) -> TrainState:
+        """Step 0: the warm start, with an evaluation on either side."""
+        metrics = {}
+        if self.config.warm_start.steps:
+            metrics = self._evaluate(
+                params, "before_warm_start", "before the warm start"
+            )
+            params = warm_start(
+                self.experiment, self.backbone, params, cache, self.progress
+            )
+        state = self._init(params)
+        self._finish(state, 0, metrics, {})
+        return state
+
+    def resume(self, params: Params, step: int) -> TrainState:
+        self.progress.say(f"resuming from step {step}")
+        return self.checkpoints.restore(step, self._init(params))
+
+    def advance(self, state: TrainState, step: int) -> TrainState:
+        experiment, size, start = (
+            self.experiment,
+            self.config.batch_size,
+            time.perf_counter(),
+        )
+        key = jax.random.fold_in(experiment.key(Stream.TRAIN), step)
+        problems = experiment.problems(
+            Stream.TRAIN, experiment.task, (step - 1) * size, size
+        )
+        state, metrics = self.trainer.update(
+            key, self.backbone, state, jnp.asarray(problems)
+        )
+        metrics = jax.device_get(metrics)
+        check_progress(state.learner, step)
+        if metrics["train/skipped"]:
+            self.progress.say(
+                f"step {step}: the update was not finite, and was skipped"
+            )
+        self.progress.note(f"reward {metrics['train/reward']:.3f}")
+        self._finish(state, step, metrics, {"update": time.perf_counter() - start})
+        return state
+
+    def _init(self, params: Params) -> TrainState:
+        return self.trainer.init(
+            self.experiment.key(Stream.METHOD), self.backbone, params
+        )
+
+    def _finish(
+        self,
+        state: TrainState,
+        step: int,
+        metrics: dict[str, float],
+        seconds: dict[str, float],
+    ) -> None:
+        last = step == self.config.steps
+        if last or step % self.config.eval.every == 0:
+            start = time.perf_counter()
+            metrics |= self._evaluate(state.learner.params, "eval", f"step {step}")
+            seconds["eval"] = time.perf_counter() - start
+        self.log.write(step, metrics, seconds)
+        if last or step % self.config.checkpoint_every == 0:
+            self.log.sync()
+            self.checkpoints.save(step, state)
+
+    def _evaluate(self, params: Params, section: str, when: str) -> dict[str, float]:
+        results = self.evaluator(self.backbone.model(params))
+        means = {name: values.mean(dtype=float) for name, values in results.items()}
+        means["episodes"] = len(results["success"])
+        self.progress.say(f"{when}: held-out success {means['success']:.3f}")
+        return {f"{section}/{name}": value for name, value in means.items()}

@@ -1,0 +1,80 @@
+"""The losses that the learner descends. Each returns sums, which micro-batches add."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from credax.losses import aggregation_weights, clipped_surrogate, kl_penalty
+from credax.rollout._policy import ActionScores
+from credax.tasks import Spec
+from credax.training._batches import Batch
+from credax.training._config import LossConfig
+from credax.trajectory import Trajectory
+
+Metrics = dict[str, jax.Array]
+Objective = Callable[[ActionScores, Batch], tuple[jax.Array, Metrics]]
+
+
+def action_limit(spec: Spec) -> int:
+    """The most tokens that the policy can write in one episode."""
+    return min(
+        spec.max_turns * spec.max_action_tokens, spec.max_length * len(spec.roles)
+    )
+
+
+def token_weights(
+    trajectory: Trajectory, spec: Spec, mode: str = "token_mean"
+) -> jax.Array:
+    """Aggregation weights `[B, G, C, L]`, with all of an episode's contexts as one sequence."""
+    mask = trajectory.action_mask
+    sequences = mask.reshape(*mask.shape[:-2], -1)
+    return aggregation_weights(
+        sequences, mode=mode, max_length=action_limit(spec)
+    ).reshape(mask.shape)
+
+
+def imitation_loss(scores: ActionScores, batch: Batch) -> tuple[jax.Array, Metrics]:
+    return -(batch.per_token["weights"] * scores.log_prob).sum(), {}
+
+
+def policy_loss(
+    config: LossConfig, scores: ActionScores, batch: Batch
+) -> tuple[jax.Array, Metrics]:
+    """The clipped surrogate, plus the KL term, less the entropy bonus."""
+    given, mask, old = (
+        batch.per_token,
+        batch.episodes.action_mask,
+        batch.episodes.log_prob,
+    )
+    loss = clipped_surrogate(
+        scores.log_prob,
+        old,
+        given["advantages"],
+        mask,
+        clip_low=config.clip_low,
+        clip_high=config.clip_high,
+        dual_clip=config.dual_clip,
+    )
+    loss -= config.entropy_weight * scores.entropy
+    ratio = jnp.exp(scores.log_prob - old)
+    watched = {
+        "entropy": scores.entropy,
+        "log_prob_gap": jnp.abs(scores.log_prob - old),
+        "clip_fraction": (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high),
+    }
+    if "reference" in given:
+        watched["kl"] = kl_penalty(
+            scores.log_prob,
+            given["reference"],
+            mask,
+            estimator=config.kl_estimator,
+            old_log_prob=old if config.kl_times_ratio else None,
+        )
+        loss += config.kl_weight * watched["kl"]
+
+    def total(values: jax.Array, weights: jax.Array) -> jax.Array:
+        return (jnp.where(mask, weights, 0.0) * jnp.where(mask, values, 0.0)).sum()
+
+    metrics = {name: total(values, given["mean"]) for name, values in watched.items()}
+    return total(loss, given["weights"]), metrics

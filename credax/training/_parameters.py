@@ -1,0 +1,57 @@
+"""Splits a model into what is trained and what stays frozen."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from credax.models import Transformer
+
+# Arrays by plain names such as `layers/0/mlp/up_proj/kernel`. Checkpoints store these
+# names, which do not depend on Flax's internals.
+Params = dict[str, jax.Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    """A model without its trainable arrays. Pass it to `jit` rather than closing over it."""
+
+    frozen: Params
+    graph: Any = dataclasses.field(metadata={"static": True})
+    paths: tuple[tuple[Any, ...], ...] = dataclasses.field(metadata={"static": True})
+
+    def model(self, params: Params) -> Transformer:
+        arrays = self.frozen | params
+        state = nnx.from_flat_state({path: arrays[_name(path)] for path in self.paths})
+        return nnx.merge(self.graph, state)
+
+
+def split_model(model: Transformer) -> tuple[Backbone, Params]:
+    """Trains the adapters if there are any, and otherwise everything; in float32."""
+    graph, state = nnx.split(model)
+    variables = dict(nnx.to_flat_state(state))
+    has_adapters = any(isinstance(v, nnx.LoRAParam) for v in variables.values())
+    frozen, params = {}, {}
+    for path, variable in variables.items():
+        if has_adapters and not isinstance(variable, nnx.LoRAParam):
+            frozen[_name(path)] = variable[...]
+        else:
+            params[_name(path)] = variable[...].astype(jnp.float32)
+    return Backbone(frozen, graph, tuple(variables)), params
+
+
+def digest(params: Params) -> str:
+    """Tells sets of weights apart by the first row of each array."""
+    hasher = hashlib.sha256()
+    for name in sorted(params):
+        hasher.update(np.asarray(jnp.atleast_2d(params[name])[0]).tobytes())
+    return hasher.hexdigest()
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path))

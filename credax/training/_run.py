@@ -1,0 +1,111 @@
+"""A trained policy, with the task and method that it was trained by."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from credax._options import InputError, check_range
+from credax.methods import Credit, Method
+from credax.models import save_pretrained
+from credax.models._pretrained import word_tokenizer
+from credax.rollout import Policy, Probes
+from credax.tasks import Task
+from credax.training._checkpoints import Checkpoints
+from credax.training._config import Config
+from credax.training._evaluation import make_evaluator
+from credax.training._experiment import Experiment, Stream
+from credax.training._learner import jit_if_possible
+from credax.training._metrics import read_metrics
+from credax.training._parameters import Backbone, digest
+from credax.training._trainer import Trainer, TrainState
+from credax.training._workdir import Workdir
+from credax.trajectory import Trajectory
+
+
+class Run:
+    """What `train` and `load_run` return; not constructed by hand.
+
+    Attributes:
+        config: The resolved config, with every task and method option.
+        workdir: The work folder.
+        step: How many updates the policy has had.
+        policy: The trained policy.
+        task: The training task; `task.held_out` is the one evaluated on.
+        method: The credit method.
+        metrics: The rows of `metrics.jsonl` up to `step`.
+    """
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        workdir: Workdir,
+        step: int,
+        backbone: Backbone,
+        state: TrainState,
+    ):
+        self._experiment, self._method_state = experiment, state.method
+        self.config: Config = experiment.config
+        self.workdir: Path = workdir.path
+        self.step = step
+        self.policy = Policy(
+            backbone.model(state.learner.params), self.config.temperature
+        )
+        self.task: Task = experiment.task
+        self.method: Method = experiment.method
+        self.metrics = read_metrics(workdir.metrics, step)
+
+    def evaluate(self) -> dict[str, np.ndarray]:
+        """Plays the held-out episodes of `config.eval`; each metric has one value apiece."""
+        return make_evaluator(self._experiment)(self.policy.model)
+
+    def explain(self, problems: int = 1) -> tuple[Trajectory, Credit]:
+        """Plays a group on each of some held-out problems, and assigns its credit."""
+        check_range("problems", problems, 1)
+        experiment, task = self._experiment, self.task.held_out
+
+        def explain(policy: Policy, state: Any) -> tuple[Trajectory, Credit]:
+            collect_key, credit_key = jax.random.split(experiment.key(Stream.EVAL))
+            indices = jnp.asarray(experiment.problems(Stream.EVAL, task, 0, problems))
+            probes = Probes(policy, task, indices, group_size=self.config.group_size)
+            trajectory = self.method.collect(collect_key, state, probes)
+            return trajectory, self.method.credit(credit_key, state, probes, trajectory)
+
+        return jit_if_possible(task, explain)(self.policy, self._method_state)
+
+    def export(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the policy to a new or empty folder, for `transformers` to load."""
+        folder = Path(folder).expanduser()
+        if folder.exists() and any(folder.iterdir()):
+            raise InputError(f"{folder} is not empty; export to a new folder")
+        tokenizer = self._experiment.tokenizer
+        if not self.config.model.pretrained:
+            tokenizer = word_tokenizer(self.task.vocabulary)
+        save_pretrained(self.policy.model, tokenizer, folder)
+
+
+def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -> Run:
+    """Opens the latest checkpoint of a work folder, without changing the folder.
+
+    Args:
+        workdir: A folder that `train` wrote.
+        config: Replaces the stored config, say to evaluate on other files. It must
+            describe the same model.
+    """
+    folder = Workdir(workdir)
+    stored = folder.read_config()
+    experiment = Experiment(config or stored)
+    with Checkpoints(folder.checkpoints, read_only=True) as checkpoints:
+        if (step := checkpoints.latest()) is None:
+            raise InputError(f"{folder.path} has no checkpoint yet")
+        backbone, params = experiment.load_model()
+        folder.check_fingerprints(base_model=digest(backbone.frozen))
+        trainer = Trainer(experiment.config, experiment.task, experiment.method)
+        state = trainer.init(experiment.key(Stream.METHOD), backbone, params)
+        needed = TrainState(state.learner._replace(optimizer=()), None, state.method)
+        return Run(
+            experiment, folder, step, backbone, checkpoints.restore(step, needed)
+        )

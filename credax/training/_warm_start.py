@@ -1,0 +1,92 @@
+"""Supervised learning on a task's demonstrations, cached by what determines it."""
+
+import dataclasses
+import hashlib
+import json
+from pathlib import Path
+
+import filelock
+import jax
+import jax.numpy as jnp
+
+import credax
+from credax.rollout import demonstrate
+from credax.training._batches import Batch
+from credax.training._checkpoints import Checkpoints
+from credax.training._experiment import Experiment, Stream
+from credax.training._learner import Learner, check_progress, jit_if_possible
+from credax.training._objectives import imitation_loss, token_weights
+from credax.training._parameters import Backbone, Params, digest
+from credax.training._progress import Progress
+
+
+def warm_start(
+    experiment: Experiment,
+    backbone: Backbone,
+    params: Params,
+    cache: Path,
+    progress: Progress,
+) -> Params:
+    """Trains from `params`, or carries on from what an earlier run left in `cache`."""
+    config, task = experiment.config.warm_start, experiment.task
+    learner = Learner(
+        task, imitation_loss, config.optimizer, experiment.config.micro_batch_size
+    )
+
+    def examples(key: jax.Array, problems: jax.Array) -> Batch:
+        # Unrestricted, like pretraining: the model learns which tokens are legal.
+        trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
+        return Batch.of(trajectory, weights=token_weights(trajectory, task.spec))
+
+    def inputs(step: int) -> tuple[jax.Array, jax.Array]:
+        stream, size = Stream.WARM_START, config.batch_size
+        problems = experiment.problems(stream, task, (step - 1) * size, size)
+        return jax.random.fold_in(experiment.key(stream), step), jnp.asarray(problems)
+
+    make_batch, learn = (
+        jit_if_possible(task, examples),
+        jit_if_possible(task, learner.step),
+    )
+    folder = (
+        cache
+        / "warm_start"
+        / _cache_key(experiment, backbone.frozen | params, make_batch(*inputs(1)))
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    # Runs that share a warm start wait for the first to finish it.
+    with (
+        filelock.FileLock(folder.with_suffix(".lock")),
+        Checkpoints(folder) as checkpoints,
+    ):
+        state, done = learner.init(params), checkpoints.latest() or 0
+        if done:
+            state = checkpoints.restore(done, state)
+            progress.say(
+                f"warm start: {done} of {config.steps} steps found in {folder}"
+            )
+        for step in progress.track("warm start", done, config.steps):
+            state, metrics = learn(backbone, state, make_batch(*inputs(step)))
+            check_progress(state, step)
+            progress.note(f"loss {metrics['loss']:.3f}")
+            if step % config.checkpoint_every == 0 or step == config.steps:
+                checkpoints.save(step, state)
+    return state.params
+
+
+def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> str:
+    """The first batch is part of the key, so that editing a task's code renews it."""
+    config = dataclasses.asdict(experiment.config)
+    del config["warm_start"]["checkpoint_every"]
+    names = ("task", "task_options", "model", "warm_start", "seed", "micro_batch_size")
+    ingredients = [
+        {name: config[name] for name in names},
+        [credax.__version__, jax.__version__, jax.default_backend()],
+        [
+            experiment.task.fingerprint,
+            digest(weights),
+            first_batch.episodes.tokens.tolist(),
+        ],
+    ]
+    return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()[
+        :16
+    ]

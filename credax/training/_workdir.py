@@ -1,0 +1,140 @@
+"""The files of a work folder, and the guard against resuming it under another config."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import platform
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+
+import credax
+from credax._options import InputError, from_mapping
+from credax.training._checkpoints import FORMAT_VERSION, check_format
+from credax.training._config import Config
+
+# These change when a run stops or saves, not what it computes.
+_FREE = ("steps", "checkpoint_every", "warm_start.checkpoint_every")
+_PACKAGES = (
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "transformers",
+)
+
+
+class Workdir:
+    def __init__(self, path: str | os.PathLike[str]):
+        self.path = Path(path).expanduser()
+        self.checkpoints = self.path / "checkpoints"
+        self.metrics = self.path / "metrics.jsonl"
+        self.tensorboard = self.path / "tensorboard"
+        self._config = self.path / "config.json"
+        self._run = self.path / "run.json"
+
+    def read_config(self) -> Config:
+        if not self._config.exists():
+            raise InputError(f"{self.path} is not a work folder: it has no config.json")
+        check_format(self._read_run().get("format_version"), self._run)
+        return from_mapping(Config, _read_json(self._config))
+
+    def check_config(self, config: Config) -> None:
+        """Refuses a folder that holds anything but this run."""
+        if not self._config.exists():
+            if self.checkpoints.exists() or self.metrics.exists():
+                raise InputError(
+                    f"{self.path} holds results but no config.json; choose another folder"
+                )
+            return
+        stored, given = _essentials(self.read_config()), _essentials(config)
+        # An option that only one side has was added to its task or method since.
+        changes = [
+            f"{name} was {stored[name]!r}, now {value!r}"
+            for name, value in given.items()
+            if stored.get(name, value) != value
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path} holds a run with another config ({'; '.join(changes)}); "
+                "choose another folder, or restore these values"
+            )
+
+    def check_fingerprints(self, **fingerprints: str) -> None:
+        """Refuses data or base weights that changed under the same names."""
+        stored = self._read_run()["fingerprints"] if self._config.exists() else {}
+        for name, value in fingerprints.items():
+            if stored.get(name, value) != value:
+                raise InputError(
+                    f"the {name} changed since the run in {self.path} began"
+                )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise InputError(f"another run is using {self.path}") from error
+        with lock:
+            yield
+
+    def record(self, config: Config, **fingerprints: str) -> None:
+        """Saves the config, and each set of versions that the run has been trained with."""
+        versions = {"credax": credax.__version__, "python": platform.python_version()}
+        versions |= {name: version(name) for name in _PACKAGES}
+        versions["backend"] = jax.default_backend()
+        earlier = self._read_run()["versions"] if self._config.exists() else []
+        run = {
+            "format_version": FORMAT_VERSION,
+            "fingerprints": fingerprints,
+            "versions": earlier + [versions] * (versions not in earlier),
+        }
+        _write_json(self._run, run)
+        _write_json(self._config, dataclasses.asdict(config))
+
+    def _read_run(self) -> dict[str, Any]:
+        return _read_json(self._run)
+
+
+def default_workdir(config: Config) -> Path:
+    """Named after the config: the same command resumes, and another starts afresh."""
+    digest = hashlib.sha256(json.dumps(_essentials(config), sort_keys=True).encode())
+    task, method = (
+        name.rpartition(":")[2].lower() for name in (config.task, config.method)
+    )
+    return Path("runs", f"{task}-{method}-seed{config.seed}-{digest.hexdigest()[:6]}")
+
+
+def _essentials(config: Config) -> dict[str, Any]:
+    """The options that decide the results, by dotted name, as JSON would hold them."""
+    try:
+        plain = json.loads(json.dumps(dataclasses.asdict(config)))
+    except TypeError as error:
+        raise InputError(f"options must be plain JSON values: {error}") from error
+    leaves = jax.tree.leaves_with_path(plain, is_leaf=lambda x: not isinstance(x, dict))
+    named = {
+        jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves
+    }
+    return {name: value for name, value in named.items() if name not in _FREE}
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def _write_json(path: Path, value: Any) -> None:
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(value, indent=2) + "\n")
+    partial.replace(path)
