@@ -50,6 +50,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "setuptools>=77",
             "tensorboard",
             "torch==2.13.0",
         ],

@@ -57,7 +57,7 @@ def find_class(
         raise InputError(f"cannot load {kind} {name!r}: {error}") from error
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"{kind} {name!r} is not a subclass of {base.__name__}")
-    return found
+    return typing.cast(type[T], found)
 
 
 def from_mapping(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:

@@ -81,7 +81,7 @@ def show_evaluation(run: Run, results: dict[str, np.ndarray]) -> None:
 
 
 def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
-    """One episode of each group, with what the method measured and concluded per turn."""
+    """One episode of each group, with the method's evidence and credit per turn."""
     for index in enumerate(most_telling(credit)):
         episode = jax.device_get(trajectory[index])
         columns = credit.evidence | {"credit": credit.turn_credit}
@@ -92,7 +92,7 @@ def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
             *map(escape, columns),
             box=rich.box.SIMPLE_HEAD,
         )
-        for turn in np.flatnonzero(episode.turn_mask):
+        for turn in np.flatnonzero(episode.turn_mask).tolist():
             table.add_row(
                 str(turn),
                 Text(turn_text(run, episode, turn, action=True)),

@@ -33,7 +33,7 @@ def save_plot(run: Run, trajectory: Trajectory, credit: Credit) -> Path:
 
     index = (0, most_telling(credit)[0])
     episode = jax.device_get(trajectory[index])
-    turns = np.flatnonzero(episode.turn_mask)
+    turns = np.flatnonzero(episode.turn_mask).tolist()
     values = np.asarray(credit.turn_credit[index])[turns]
     labels = [
         "\n".join(

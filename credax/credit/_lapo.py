@@ -61,8 +61,8 @@ def lapo_advantages(
 ) -> jax.Array:
     """Gives each turn its episode's GRPO advantage plus `weight` times its own credit.
 
-    `A[i, t] = (R[i] - mean) / (population std + 1e-6) + weight * p[i, t]`, with `p` from
-    `lapo_process_credit`. A group whose rewards tie still gets the second term.
+    `A[i, t] = (R[i] - mean) / (population std + 1e-6) + weight * p[i, t]`, with `p`
+    from `lapo_process_credit`. A group whose rewards tie still gets the second term.
 
     Args:
         rewards: Episode returns, shape `[..., G]`.
@@ -79,9 +79,9 @@ def lapo_advantages(
     Examples:
         >>> gains = [[2.0, 0.0], [-1.0, 0.0]]
         >>> eligible = [[True, False], [True, False]]
-        >>> lapo_advantages([1.0, 0.0], gains, eligible).round(3)
-        Array([[ 1.5,  1. ],
-               [-1.5, -1. ]], dtype=float32)
+        >>> print(lapo_advantages([1.0, 0.0], gains, eligible))
+        [[ 1.5  1. ]
+         [-1.5 -1. ]]
 
     References:
         Zhu, Wu and Wang, LAPO (LOTAPO from version 2), arXiv:2607.13501.

@@ -36,11 +36,11 @@ class Credit:
     def from_turns(
         cls, trajectory: Trajectory, advantages: jax.Array, **fields: Any
     ) -> Self:
-        """Gives each turn's advantage, `[B, G, T]` or `[B, G, 1]`, to its action tokens."""
+        """Gives `[B, G, T]` or `[B, G, 1]` advantages to each turn's action tokens."""
         if advantages.ndim != trajectory.turn_mask.ndim:
             raise InputError(
-                f"turn advantages must have shape {trajectory.turn_mask.shape}, or end in "
-                f"1 for one per episode; got {advantages.shape}"
+                f"turn advantages must have shape {trajectory.turn_mask.shape}, or "
+                f"end in 1 for one per episode; got {advantages.shape}"
             )
         by_turn = jnp.where(trajectory.turn_mask, advantages, 0.0)
         return cls(
@@ -86,6 +86,6 @@ class Method(abc.ABC):
         """Raises `ValueError`, before any training, if the task does not fit."""
         if missing := self.needs - task.provides:
             raise InputError(
-                f"{type(self).__name__} needs a task with {', '.join(sorted(missing))}, "
-                f"which {type(task).__name__} lacks"
+                f"{type(self).__name__} needs a task with "
+                f"{', '.join(sorted(missing))}, which {type(task).__name__} lacks"
             )

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from credax._options import InputError, from_mapping
+from credax._options import InputError, check_choice, from_mapping
 from credax.models._config import TransformerConfig
-from credax.models._rope import Rope
+from credax.models._rope import SCALINGS, Rope
 
 _ARCHITECTURES = {
     "llama": "LlamaForCausalLM",
@@ -77,6 +77,7 @@ def _read_rope(hf: dict[str, Any]) -> Rope:
     given = hf.get("rope_scaling") or hf.get("rope_parameters") or {}
     rope = {name: value for name, value in given.items() if value is not None}
     rope.setdefault("rope_type", rope.pop("type", "default"))
+    check_choice("rope_type", rope["rope_type"], SCALINGS)
     rope.setdefault("rope_theta", hf.get("rope_theta", Rope.rope_theta))
     if rope["rope_type"] in ("llama3", "yarn"):
         original = "original_max_position_embeddings"

@@ -106,13 +106,13 @@ class Attention(nnx.Module):
         if self.q_norm is not None and self.k_norm is not None:
             q, k = self.q_norm(q), self.k_norm(k)
         seen = KeyValues(rotate(k, layout.rotation), v)
-        if cache is not None:
+        if cache is not None and layout.slots is not None:
             # Writing before reading lets XLA update the cache in place.
             rows, heads = jnp.ogrid[:batch, : k.shape[1]]
             index = (
                 rows[..., None],
                 heads[..., None],
-                jnp.expand_dims(layout.slots, 1),
+                layout.slots[:, None],
             )
             seen = jax.tree.map(
                 lambda old, new: old.at[index].set(new, mode="drop"), cache, seen

@@ -63,7 +63,7 @@ class TreeBlock(NamedTuple):
 
 
 def blocks(tree: PrefixTree, size: int) -> Iterator[TreeBlock]:
-    """Cuts the tree into blocks, which never use more than its depth plus `size` slots."""
+    """Cuts the tree into blocks, which use at most its depth plus `size` slots."""
     # Padding has depth 0: roots of their own, which nothing attends to.
     padded = (
         np.pad(a, (0, -len(a) % size)).reshape(-1, size)

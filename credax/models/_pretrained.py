@@ -41,7 +41,7 @@ def load_pretrained(
         remat: Whether to recompute blocks in the backward pass.
 
     Returns:
-        The model and its `transformers` tokenizer, which is None if the folder has none.
+        The model and its `transformers` tokenizer, or None if the folder has none.
 
     Raises:
         ValueError: Naming the unsupported architecture or setting, or the file or
@@ -85,7 +85,10 @@ def load_tokenizer(name_or_folder: str | os.PathLike[str]) -> Tokenizer | None:
         return None
     import transformers
 
-    return transformers.AutoTokenizer.from_pretrained(folder)
+    try:
+        return transformers.AutoTokenizer.from_pretrained(folder)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the tokenizer in {folder}: {error}") from error
 
 
 def word_tokenizer(vocabulary: Sequence[str]) -> Tokenizer:

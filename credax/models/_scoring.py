@@ -116,7 +116,7 @@ def _read_tree(
 def _predict(
     model: Transformer, hidden: Iterator[np.ndarray], labels: np.ndarray
 ) -> np.ndarray:
-    """The log-probability of each label, from the output head in chunks of one shape."""
+    """The log-probability of each label, from the head in chunks of one shape."""
     results = []
     for start in range(0, len(labels), _HEAD_ROWS):
         chunk = labels[start : start + _HEAD_ROWS]
@@ -127,7 +127,7 @@ def _predict(
 
 
 def _round_up(length: int) -> int:
-    """The next of 256, 384, ... 1024, 1280, ... 2048, 2560: few shapes, little waste."""
+    """The next of 256, 384, ... 1024, 1280, ...: few shapes, and little waste."""
     step = max(128, 1 << max((length - 1).bit_length() - 3, 0))
     return max(256, length + -length % step)
 

@@ -59,7 +59,7 @@ class Transformer(nnx.Module):
         cache: list[KeyValues] | None = None,
         slots: jax.Array | None = None,
     ) -> tuple[jax.Array, list[KeyValues]]:
-        """Reads tokens under any attention mask; the sampler and the scorer build on it.
+        """Reads tokens under any attention mask, for the sampler and the scorer.
 
         Args:
             tokens: Shape `[B, L]`.

@@ -46,7 +46,7 @@ def play(
     config, spec = policy.model.config, task.spec
     if spec.vocab_size > config.vocab_size:
         raise InputError(
-            f"the task has {spec.vocab_size} tokens, but the model only {config.vocab_size}"
+            f"the task has {spec.vocab_size} tokens, the model {config.vocab_size}"
         )
     return play_groups(key, PolicyActor(policy, task), task, problems, group_size)
 
@@ -72,7 +72,7 @@ def play_groups(
     )
     start = Start(
         problem=problems.repeat(group_size),
-        reset_key=keys[:, 0].repeat(group_size),
+        reset_key=jnp.repeat(keys[:, 0], group_size),
         rollout_key=keys[:, 1:].ravel(),
     )
     flat = play_episodes(
@@ -204,11 +204,10 @@ def play_turn(
 @jax.jit
 @jax.vmap
 def _turn_keys(key: jax.Array, role: jax.Array, count: jax.Array) -> list[jax.Array]:
-    """Keyed by the agent's own turn count, so that others' turns don't shift its luck."""
-    return [
-        functools.reduce(jax.random.fold_in, (stream, role, count), key)
-        for stream in (_POLICY_STREAM, _TASK_STREAM)
-    ]
+    """Keyed by the agent's own turn count, so others' turns don't shift its luck."""
+    fold = jax.random.fold_in
+    streams = (fold(key, _POLICY_STREAM), fold(key, _TASK_STREAM))
+    return [fold(fold(stream, role), count) for stream in streams]
 
 
 def _can_act(transcript: Transcript, context: jax.Array) -> jax.Array:

@@ -45,7 +45,7 @@ class Probes:
     def rescore(
         self, contexts: Tokens, targets: Tokens, where: ArrayLike = True
     ) -> jax.Array:
-        """The summed log-probability of each target after its context, at temperature 1.
+        """Each target's summed log-probability after its context, at temperature 1.
 
         Args:
             contexts: Ids `[..., L]` and lengths `[...]`, none of them 0.

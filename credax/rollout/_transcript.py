@@ -32,7 +32,7 @@ class Transcript(NamedTuple):
     def append(
         self, new: Tokens, turn: jax.Array | int, log_prob: jax.Array | None = None
     ) -> "Transcript":
-        """Adds `[N, C, W]` tokens, as many as fit; they are actions given a `log_prob`."""
+        """Adds `[N, C, W]` tokens, as many as fit. Actions come with a `log_prob`."""
         capacity = self.tokens.shape[-1]
         offset = jnp.arange(capacity) - self.length[..., None]
         written = (offset >= 0) & (offset < new.length[..., None])

@@ -59,8 +59,8 @@ class QA(TextTask):
     max_action_tokens: int = 500
     prompt: str = (
         "Answer the question. Reason inside <think> </think>. To look something up, "
-        "write <search> query </search>. When you know, write <answer> answer </answer>."
-        "\nQuestion: {question}"
+        "write <search> query </search>. When you know, write <answer> answer "
+        "</answer>.\nQuestion: {question}"
     )
     answer_lead_in: str = "<think> I know enough. </think>\n<answer>"
 
@@ -75,7 +75,8 @@ class QA(TextTask):
         for question in self._eval_questions:
             if question.text in trained_on:
                 raise InputError(
-                    f"eval_files must be held out, but train_files also ask {question.text!r}"
+                    "eval_files must be held out, but train_files also ask "
+                    f"{question.text!r}"
                 )
 
     @functools.cached_property

@@ -89,7 +89,7 @@ def _hotpot(record: dict[str, Any]) -> tuple[list[Passage], list[Passage]]:
 
 
 def _pairs(record: dict[str, Any], name: str, second: str) -> list[list[Any]]:
-    """`[title, value]` pairs, which Hugging Face's copy of HotpotQA holds as columns."""
+    """`[title, value]` pairs, which Hugging Face's HotpotQA holds as columns."""
     if isinstance(columns := record.get(name), dict):
         return [list(p) for p in zip(columns["title"], columns[second], strict=True)]
     if not all(isinstance(pair, list) for pair in _list(record, name)):
@@ -120,8 +120,8 @@ _FORMS = {
     ),
     "paragraphs": (
         _musique,
-        "'paragraphs' with 'title' and 'paragraph_text', and a 'question_decomposition' "
-        "whose 'paragraph_support_idx' are among their 'idx'",
+        "'paragraphs' with 'title' and 'paragraph_text', whose 'idx' cover each "
+        "'paragraph_support_idx' of 'question_decomposition'",
     ),
 }
 

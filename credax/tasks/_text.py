@@ -26,7 +26,7 @@ class TextTask(Task):
     tokenizer: Tokenizer = dataclasses.field(repr=False)
 
     def encode(self, text: str) -> list[int]:
-        """Encodes plain text: nothing is added, and nothing is read as a special token."""
+        """Encodes plain text: no special token is added, or read from it."""
         return self.tokenizer.encode(
             text, add_special_tokens=False, split_special_tokens=True
         )

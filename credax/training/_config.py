@@ -45,7 +45,7 @@ class ModelConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
-    """AdamW after clipping. The schedule has its own horizon, so runs can be extended."""
+    """AdamW after clipping. The schedule's horizon is apart from the run's length."""
 
     learning_rate: float = 3e-4
     warmup_steps: int = 10
@@ -55,9 +55,9 @@ class OptimizerConfig:
     max_grad_norm: float = 1.0
 
     def __post_init__(self) -> None:
-        check_fields(self, "optimizer.", learning_rate=0, weight_decay=0)
+        for name in ("learning_rate", "weight_decay", "final_fraction"):
+            check_range(f"optimizer.{name}", getattr(self, name), 0, 1)
         check_fields(self, "optimizer.", warmup_steps=0, decay_steps=0)
-        check_range("optimizer.final_fraction", self.final_fraction, 0, 1)
         check_range("optimizer.max_grad_norm", self.max_grad_norm, 0, strict=True)
 
 

@@ -20,6 +20,7 @@ from credax.models._pretrained import (
 )
 from credax.tasks import QA, Hops, Task, TextTask
 from credax.training._config import Config
+from credax.training._memory import check_memory
 from credax.training._parameters import Backbone, Params, split_model
 
 TASKS: dict[str, type[Task]] = {"hops": Hops, "qa": QA}
@@ -45,7 +46,7 @@ class Experiment:
     """What a config describes. Construction checks it all, short of loading weights."""
 
     def __init__(self, config: Config):
-        # A round trip gives configs built in Python the type checks of those from flags.
+        # The round trip checks the types in a config that was built in Python.
         config = from_mapping(Config, dataclasses.asdict(config))
         method_class = find_class("method", config.method, METHODS, Method)
         task_class = find_class("task", config.task, TASKS, Task)
@@ -71,6 +72,7 @@ class Experiment:
                 f"task {config.task} has no demonstrations; set warm_start.steps=0"
             )
         self._architecture = self._check_architecture()
+        check_memory(config, self._architecture, self.task.spec)
         self.config = dataclasses.replace(
             config,
             task_options=_options(self.task),

@@ -47,7 +47,7 @@ class Learner:
     def step(
         self, backbone: Backbone, state: LearnerState, batch: Batch
     ) -> tuple[LearnerState, Metrics]:
-        """Updates the parameters, or leaves the state as it is if anything is not finite."""
+        """Updates the parameters, unless the gradient is not finite."""
         gradients, metrics = self.gradients(backbone, state.params, batch)
         state, norm = self._apply(state, gradients)
         return state, metrics | {"grad_norm": norm, "skipped": state.skipped > 0}
@@ -86,17 +86,20 @@ class Learner:
     def _apply(
         self, state: LearnerState, gradients: Params
     ) -> tuple[LearnerState, jax.Array]:
-        optimizer = make_optimizer(self.config)
-        updates, moments = optimizer.update(gradients, state.optimizer, state.params)
-        stepped = LearnerState(
-            optax.apply_updates(state.params, updates), moments, jnp.int32(0)
-        )
+        def descend() -> LearnerState:
+            optimizer = make_optimizer(self.config)
+            updates, moments = optimizer.update(
+                gradients, state.optimizer, state.params
+            )
+            params = optax.apply_updates(state.params, updates)
+            return LearnerState(params, moments, jnp.int32(0))
+
+        def skip() -> LearnerState:
+            return state._replace(skipped=state.skipped + 1)
+
+        # Testing each array instead of the norm makes XLA compile for many minutes.
         norm = optax.tree.norm(gradients)
-        finite = jnp.array(
-            [jnp.isfinite(x).all() for x in jax.tree.leaves((norm, stepped))]
-        )
-        skipped = state._replace(skipped=state.skipped + 1)
-        return optax.tree.where(finite.all(), stepped, skipped), norm
+        return jax.lax.cond(jnp.isfinite(norm), descend, skip), norm
 
 
 def make_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
@@ -119,11 +122,11 @@ def make_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
 def check_progress(state: LearnerState, step: int) -> None:
     if state.skipped >= _MAX_SKIPPED:
         raise InputError(
-            f"stopped at step {step}: {_MAX_SKIPPED} updates in a row were not finite, and "
-            "none was applied; check the rewards and the learning rate"
+            f"stopped at step {step}: {_MAX_SKIPPED} updates in a row were not "
+            "finite, and none was applied; check the rewards and the learning rate"
         )
 
 
 def jit_if_possible(task: Task, function: F) -> F:
-    """A token task's whole step is one compiled function; a text task's runs on the host."""
+    """A token task's step is compiled whole; a text task's runs on the host."""
     return jax.jit(function) if task.jittable else function  # type: ignore[return-value]

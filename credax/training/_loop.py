@@ -41,7 +41,7 @@ def train(
         quiet: Whether to hide progress.
 
     Raises:
-        ValueError: Before any long work, if the config, the data or the folder is wrong.
+        ValueError: Before any long work, if the config, data or folder is wrong.
     """
     experiment = Experiment(config)
     config = experiment.config

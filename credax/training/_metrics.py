@@ -25,7 +25,7 @@ def read_metrics(path: Path, last_step: int) -> list[dict[str, Any]]:
 
 
 class MetricsLog:
-    """Writes a row per step from `next_step` on, dropping any that a killed run left."""
+    """Writes a row per step from `next_step` on, dropping a killed run's later rows."""
 
     def __init__(self, path: Path, tensorboard: Path, next_step: int):
         self._file = path.open("a+b")

@@ -26,7 +26,7 @@ def action_limit(spec: Spec) -> int:
 def token_weights(
     trajectory: Trajectory, spec: Spec, mode: str = "token_mean"
 ) -> jax.Array:
-    """Aggregation weights `[B, G, C, L]`, with all of an episode's contexts as one sequence."""
+    """Aggregation weights `[B, G, C, L]`; an episode's contexts are one sequence."""
     mask = trajectory.action_mask
     sequences = mask.reshape(*mask.shape[:-2], -1)
     return aggregation_weights(

@@ -19,7 +19,7 @@ Params = dict[str, jax.Array]
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Backbone:
-    """A model without its trainable arrays. Pass it to `jit` rather than closing over it."""
+    """A model without its trainable arrays. Pass it to `jit`; don't close over it."""
 
     frozen: Params
     graph: Any = dataclasses.field(metadata={"static": True})

@@ -59,7 +59,7 @@ class Run:
         self.metrics = read_metrics(workdir.metrics, step)
 
     def evaluate(self) -> dict[str, np.ndarray]:
-        """Plays the held-out episodes of `config.eval`; each metric has one value apiece."""
+        """Plays the held-out episodes of `config.eval`, giving each one's metrics."""
         return make_evaluator(self._experiment)(self.policy.model)
 
     def explain(self, problems: int = 1) -> tuple[Trajectory, Credit]:

@@ -22,7 +22,7 @@ from credax.trajectory import Trajectory
 
 
 class TrainState(NamedTuple):
-    """All that a checkpoint holds. Keys and problems follow from the seed and the step."""
+    """All that a checkpoint holds. Keys and problems follow from seed and step."""
 
     learner: LearnerState
     reference: Params | None  # The policy that the KL terms stay close to.

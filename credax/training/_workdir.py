@@ -1,4 +1,4 @@
-"""The files of a work folder, and the guard against resuming it under another config."""
+"""The files of a work folder, and the guard against resuming another config."""
 
 import contextlib
 import dataclasses
@@ -52,7 +52,7 @@ class Workdir:
         if not self._config.exists():
             if self.checkpoints.exists() or self.metrics.exists():
                 raise InputError(
-                    f"{self.path} holds results but no config.json; choose another folder"
+                    f"{self.path} holds results but no config.json; choose another"
                 )
             return
         stored, given = _essentials(self.read_config()), _essentials(config)
@@ -88,7 +88,7 @@ class Workdir:
             yield
 
     def record(self, config: Config, **fingerprints: str) -> None:
-        """Saves the config, and each set of versions that the run has been trained with."""
+        """Saves the config, and each set of versions that has trained the run."""
         versions = {"credax": credax.__version__, "python": platform.python_version()}
         versions |= {name: version(name) for name in _PACKAGES}
         versions["backend"] = jax.default_backend()

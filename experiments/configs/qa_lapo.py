@@ -33,15 +33,15 @@ def get_config() -> ConfigDict:
     config.model.lora_rank = 16
     config.micro_batch_size = 1
 
-    config.warm_start.steps = 80
+    config.warm_start.steps = 60
     config.warm_start.batch_size = 4
     config.warm_start.checkpoint_every = 10
     config.warm_start.optimizer.update(
-        learning_rate=1e-3, warmup_steps=4, decay_steps=80
+        learning_rate=1e-3, warmup_steps=4, decay_steps=60
     )
 
     config.method = "lapo"
-    config.steps = 6
+    config.steps = 5
     config.batch_size = 3
     config.group_size = 5
     config.checkpoint_every = 1

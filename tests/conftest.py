@@ -1,0 +1,65 @@
+import os
+
+import jax
+import pytest
+import tokenizers
+import transformers
+
+from credax.models import load_pretrained, save_pretrained
+from tests.support import FIXTURES, SMOL, skip_outside_ci, tiny_model
+
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Keeps warm starts out of the user's home, and lets runs share compilations."""
+    settings = {
+        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
+        "jax_persistent_cache_min_compile_time_secs": 0.2,
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+    os.environ["CREDAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    """A byte-level BPE that has seen the fixtures and the tags."""
+    backend = tokenizers.ByteLevelBPETokenizer()
+    texts = [path.read_text(encoding="utf-8") for path in sorted(FIXTURES.iterdir())]
+    texts += ["<search> a </search> <answer> b </answer>\n<information> <think>"] * 20
+    backend.train_from_iterator(
+        texts,
+        vocab_size=500,
+        special_tokens=["<|start|>", "<|end|>"],
+        show_progress=False,
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(backend.to_str()),
+        bos_token="<|start|>",
+        eos_token="<|end|>",
+        pad_token="<|end|>",
+        chat_template=CHAT_TEMPLATE,
+    )
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory, tokenizer):
+    folder = tmp_path_factory.mktemp("tiny")
+    save_pretrained(tiny_model(len(tokenizer)), tokenizer, folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def smol():
+    try:
+        return load_pretrained(SMOL)
+    except ValueError as error:
+        if "Hugging Face hub" not in str(error):
+            raise
+        skip_outside_ci(f"cannot download {SMOL}")

@@ -1,0 +1,37 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.support import tiny_model
+
+
+def test_a_row_reads_the_same_alone_batched_or_padded_on_either_side():
+    model, row = tiny_model(), [3, 1, 4, 1, 5]
+    tokens = np.array([[999, -7, *row], [*row, 999, -7]])
+    mask = (tokens >= 0) & (tokens < 32)
+    padded, alone = model(tokens, mask), model(np.array([row]))[0]
+    np.testing.assert_allclose(padded[0, 2:], alone, atol=1e-5)
+    np.testing.assert_allclose(padded[1, :5], alone, atol=1e-5)
+    assert np.isfinite(padded).all()
+
+
+def test_rematerialisation_keeps_the_gradient_and_saves_less():
+    tokens = jnp.arange(64).reshape(2, 32) % 32
+
+    def run(remat):
+        _, backward = jax.vjp(lambda m: m(tokens).std(), tiny_model(remat=remat))
+        saved = sum(leaf.size for leaf in jax.tree.leaves(backward))
+        return saved, jax.tree.leaves(backward(jnp.float32(1)))
+
+    (kept, expected), (fewer, actual) = run(False), run(True)
+    assert fewer < kept / 3
+    for a, b in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+def test_impossible_sizes_are_refused():
+    with pytest.raises(
+        ValueError, match=r"num_kv_heads \(3\) must divide num_heads \(4\)"
+    ):
+        tiny_model(num_kv_heads=3)

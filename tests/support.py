@@ -1,0 +1,190 @@
+"""Small models, tasks and methods that tests share."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+from flax import nnx
+
+import credax
+from credax import Tokens
+from credax._options import from_mapping
+from credax.methods import Credit, Method
+from credax.models import Transformer, TransformerConfig
+from credax.tasks import QA, Spec, Step, Task
+from credax.training import Config
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QA_OPTIONS = {
+    "train_files": (str(FIXTURES / "train.json"),),
+    "eval_files": (str(FIXTURES / "dev.jsonl"),),
+    "max_searches": 2,
+    "top_k": 2,
+    "passage_tokens": 48,
+    "max_action_tokens": 40,
+    "prompt": "Write <answer> Silver Wend </answer> or search. {question}",
+}
+SMALL_RUN = {
+    "steps": 4,
+    "batch_size": 4,
+    "group_size": 4,
+    "checkpoint_every": 2,
+    "task_options": {"max_hops": 2, "max_searches": 2, "num_entities": 4},
+    "model": {"width": 16, "num_layers": 1, "num_heads": 2, "mlp_width": 16},
+    "warm_start": {"steps": 60, "batch_size": 16, "checkpoint_every": 20},
+    "eval": {"every": 2, "episodes": 32},
+}
+
+
+def skip_outside_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def data_folder():
+    folder = Path(os.environ.get("CREDAX_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        skip_outside_ci(f"no public data sets in {folder}; set CREDAX_DATA")
+    return folder
+
+
+def tiny_model(vocab_size=32, seed=0, **changes):
+    sizes = {"width": 16, "num_layers": 2, "num_heads": 4, "num_kv_heads": 2}
+    sizes |= {"head_dim": 4, "mlp_width": 24}
+    config = TransformerConfig(vocab_size=vocab_size, **(sizes | changes))
+    return Transformer(config, rngs=nnx.Rngs(seed))
+
+
+def small_config(**changes):
+    return from_mapping(Config, SMALL_RUN | changes)
+
+
+def small_qa(tokenizer, **changes):
+    return QA(tokenizer=tokenizer, **(QA_OPTIONS | changes))
+
+
+def slow_score(model, context, target):
+    """One unpadded pass, padded on the right only so that few shapes compile."""
+    ids = Tokens.of(
+        [*context, *target], 64 * (1 + (len(context) + len(target)) // 64)
+    ).ids
+    log_probs = jax.device_get(jax.nn.log_softmax(_forward(model, ids[None])[0]))
+    return sum(float(log_probs[len(context) + i - 1, t]) for i, t in enumerate(target))
+
+
+_forward = jax.jit(lambda model, ids: model(ids))
+
+
+@dataclasses.dataclass(frozen=True)
+class Relay(Task):
+    """A sender sees a secret and says one token; a receiver hears it and guesses.
+
+    With `chatter`, the sender first takes that many turns that nobody hears.
+    """
+
+    chatter: int = 0
+
+    @property
+    def spec(self):
+        return Spec(
+            vocab_size=6,
+            max_turns=2 + self.chatter,
+            max_action_tokens=1,
+            max_length=8,
+            roles=(0, 1),
+        )
+
+    def reset(self, key, problem):
+        secret = jax.random.randint(key, (), 0, 2)
+        prompts = Tokens(jnp.array([[4, secret], [5, 0]]), jnp.array([2, 1]))
+        return Step(state=(secret, jnp.int32(0)), observation=prompts)
+
+    def step(self, key, state, action):
+        secret, turn = state
+        sends, guesses = turn == self.chatter, turn > self.chatter
+        return Step(
+            state=(secret, turn + 1),
+            observation=Tokens(jnp.stack([action.ids] * 2), jnp.array([0, 1]) * sends),
+            context=sends,
+            reward=guesses & (action.ids[0] == secret),
+            done=guesses,
+            info={"luck": jax.random.uniform(key)},
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Forgetful(Task):
+    """One agent reads a secret and writes a note, then starts afresh from the note."""
+
+    @property
+    def spec(self):
+        return Spec(
+            vocab_size=6, max_turns=3, max_action_tokens=2, max_length=9, roles=(0, 0)
+        )
+
+    def reset(self, key, problem):
+        secret = jax.random.randint(key, (), 0, 4)
+        prompts = Tokens(jnp.array([[4, secret], [0, 0]]), jnp.array([2, 0]))
+        return Step(state=(secret, jnp.int32(0)), observation=prompts)
+
+    def step(self, key, state, action):
+        secret, turn = state
+        fresh = jnp.concatenate([jnp.array([5]), action.ids])
+        return Step(
+            state=(secret, turn + 1),
+            observation=Tokens(jnp.stack([fresh] * 2), jnp.array([0, 3]) * (turn == 0)),
+            context=1,
+            reward=(turn == 2) & (action.ids[0] == secret),
+            done=turn == 2,
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class BestAndWorst(Method):
+    """Plays twice the group, keeps its two extremes, and tracks a running baseline."""
+
+    rate: float = 0.5
+
+    def init(self, key, policy):
+        return {"baseline": 0.0, "steps": 0, "key": key}
+
+    def collect(self, key, state, probes):
+        played = probes.play(key, group_size=2 * probes.group_size)
+        extremes = jnp.stack([played.returns.argmax(-1), played.returns.argmin(-1)], -1)
+        return played[jnp.arange(len(extremes))[:, None], extremes]
+
+    def credit(self, key, state, probes, trajectory):
+        advantages = (trajectory.returns - state["baseline"])[..., None]
+        metrics = {"steps": state["steps"], "kept": jnp.int32(trajectory.returns.size)}
+        return Credit.from_turns(trajectory, advantages, metrics=metrics)
+
+    def update(self, key, state, trajectory, credit):
+        error = trajectory.returns.mean() - state["baseline"]
+        return state | {
+            "baseline": state["baseline"] + self.rate * error,
+            "steps": state["steps"] + 1,
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class Poisoned(Method):
+    """GRPO, with NaN advantages on the steps whose key falls below `rate`."""
+
+    rate: float = 0.5
+
+    def init(self, key, policy):
+        return jnp.float32(0)
+
+    def credit(self, key, state, probes, trajectory):
+        poison = jnp.where(jax.random.uniform(key) < self.rate, jnp.nan, 0)
+        advantages = credax.grpo_advantages(trajectory.returns) + poison
+        return Credit.from_turns(
+            trajectory, advantages[..., None], metrics={"state": state}
+        )
+
+    def update(self, key, state, trajectory, credit):
+        return state + 1 + 0 * credit.advantages.sum()

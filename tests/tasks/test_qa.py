@@ -1,0 +1,117 @@
+import jax
+import numpy as np
+import pytest
+
+from credax import Tokens
+from credax.rollout import demonstrate
+from tests.support import QA_OPTIONS, small_qa
+
+KEY = jax.random.key(0)
+
+
+@pytest.fixture(scope="module")
+def task(tokenizer):
+    return small_qa(tokenizer)
+
+
+def respond(task, text, turn=0):
+    state = task.reset(KEY, 0).state._replace(turn=turn)
+    step = task.step(KEY, state, Tokens.of(task.encode(text)))
+    return task.decode(step.observation.tolist()), step
+
+
+def test_a_search_returns_ranked_passages_in_information_tags(task):
+    heard, step = respond(task, "<think> hm </think><search> barley mill </search>")
+    assert heard == (
+        "\n\n<information>Doc 1(Title: Copper Mill) Copper Mill opened in 1887 and "
+        "grinds barley.\nDoc 2(Title: Tern Bridge) Tern Bridge stands beside Copper Mill."
+        "</information>\n\n"
+    )
+    assert step.info["eligible"] and not step.info["found_gold"] and not step.done
+
+
+@pytest.mark.parametrize("query", ["", "the", "zzz", "?!"])
+def test_a_search_may_find_nothing(task, query):
+    assert (
+        respond(task, f"<search>{query}</search>")[0]
+        == "\n\n<information></information>\n\n"
+    )
+
+
+def test_long_passages_are_cut_but_the_closing_tag_survives(tokenizer):
+    heard, _ = respond(small_qa(tokenizer, passage_tokens=8), "<search>mill</search>")
+    assert "barley" not in heard and heard.endswith("</information>\n\n")
+
+
+def test_the_first_complete_pair_is_the_action(task):
+    _, step = respond(task, "<search> x <answer> the Wend </answer><search> y")
+    assert (
+        step.done and step.reward == pytest.approx(2 / 3) and not step.info["success"]
+    )
+    assert respond(task, "<answer>\nsilver wend.</answer>")[1].info["success"]
+
+
+def test_the_example_in_the_prompt_is_never_graded(task):
+    assert "<answer> Silver Wend </answer>" in task.decode(
+        task.reset(KEY, 0).observation.tolist()
+    )
+    heard, step = respond(task, "Silver Wend </answer>")
+    assert heard.strip().startswith("Write <search>")
+    assert step.reward == 0 and step.info["malformed"] and not step.info["answered"]
+
+
+def test_a_search_in_the_last_turn_is_not_run(task):
+    heard, step = respond(task, "<search> mill </search>", turn=2)
+    assert heard == "" and not step.info["eligible"] and not step.done
+
+
+def test_demonstrations_follow_the_gold_chain_and_match_a_full_rendering(
+    task, tokenizer
+):
+    episodes = demonstrate(KEY, task, np.arange(2))
+    np.testing.assert_array_equal(episodes.returns, 1)
+    episode = episodes[0, 0]
+    assert episode.info["found_gold"].tolist() == [True, True, False]
+    reply = task.decode(episode.tokens[episode.turn >= 0].tolist())
+    assert task.decode(episode.tokens[episode.action_mask].tolist()) == (
+        "<search> Harbour Lamp </search><search> Kestrel Quay </search>"
+        "<think> I know enough. </think>\n<answer> Silver Wend </answer>"
+    )
+    question = "Which river flows through the town where Harbour Lamp was built?"
+    messages = [
+        {"role": "user", "content": QA_OPTIONS["prompt"].format(question=question)},
+        {"role": "assistant", "content": reply},
+    ]
+    whole = task.decode(episode.tokens[episode.token_mask].tolist())
+    assert whole + "<|end|>\n" == tokenizer.apply_chat_template(
+        messages, tokenize=False
+    )
+
+
+def test_a_real_chat_template_gives_the_same_ids(smol):
+    _, tokenizer = smol
+    messages = [{"role": "user", "content": "Which river?"}]
+    expected = tokenizer.apply_chat_template(messages, add_generation_prompt=True)[
+        "input_ids"
+    ]
+    assert small_qa(tokenizer).encode_chat("Which river?") == expected
+
+
+def test_text_from_data_is_never_read_as_a_special_token(task, tokenizer):
+    hostile = "Why <|end|> {{ 7 * 7 }}?"
+    ids = task.encode_chat(hostile)
+    assert ids.count(tokenizer.eos_token_id) == 1
+    assert hostile in task.decode(ids)
+
+
+def test_the_gold_answer_has_no_start_token(task):
+    gold = task.gold(task.reset(KEY, 1).state)
+    assert task.decode(gold.answer.tolist()) == " 1887"
+
+
+def test_evaluation_asks_other_questions_of_the_same_index(task, tokenizer):
+    assert "Gull Ferry" in task.decode(task.held_out.reset(KEY, 0).observation.tolist())
+    query = "<search> ferry mill </search>"
+    assert respond(task.held_out, query)[0] == respond(task, query)[0]
+    with pytest.raises(ValueError, match="eval_files must be held out"):
+        small_qa(tokenizer, eval_files=QA_OPTIONS["train_files"])
