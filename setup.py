@@ -20,7 +20,6 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "bm25s>=0.2",
-        "chex>=0.1.90",
         "filelock>=3.12",
         "flax>=0.12",
         "huggingface_hub>=1.0",
@@ -43,6 +42,7 @@ setup(
         "tpu": ["jax[tpu]"],
         "dev": [
             "build",
+            "chex",
             "import-linter",
             "ipykernel",
             "mypy",

@@ -1,5 +1,6 @@
 """Checks option values, and builds dataclasses from names and plain mappings."""
 
+import contextlib
 import dataclasses
 import difflib
 import importlib
@@ -7,7 +8,7 @@ import inspect
 import math
 import types
 import typing
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -15,6 +16,15 @@ T = TypeVar("T")
 
 class InputError(ValueError):
     """The user's options or files are wrong; the message says how, in one line."""
+
+
+@contextlib.contextmanager
+def as_input_error() -> Iterator[None]:
+    """Lets users' own tasks and methods refuse options with a plain `ValueError`."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from error
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -51,10 +61,16 @@ def find_class(
     if not (module and colon):
         check_choice(kind, name, builtin)
         return builtin[name]
+    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(
+        ".py"
+    ):
+        raise InputError(f"{kind} {name!r} must name a module, as in mine:Class")
     try:
         found = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError) as error:
-        raise InputError(f"cannot load {kind} {name!r}: {error}") from error
+        raise InputError(
+            f"cannot load {kind} {name!r}: {error}; is its folder on PYTHONPATH?"
+        ) from error
     if not (isinstance(found, type) and issubclass(found, base)):
         raise InputError(f"{kind} {name!r} is not a subclass of {base.__name__}")
     return typing.cast(type[T], found)
@@ -75,7 +91,8 @@ def from_mapping(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T
         required = field.default is field.default_factory is dataclasses.MISSING
         if required and name not in values:
             raise InputError(f"option {prefix}{name} is required")
-    return cls(**{k: _convert(v, hints[k], prefix + k) for k, v in values.items()})
+    with as_input_error():
+        return cls(**{k: _convert(v, hints[k], prefix + k) for k, v in values.items()})
 
 
 def _convert(value: Any, hint: Any, name: str) -> Any:

@@ -5,7 +5,7 @@ one action, `V` the vocabulary.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -90,6 +90,12 @@ class Trajectory:
     def __getitem__(self, index: Any) -> Self:
         """Indexes the leading axes: `trajectory[0, 2]` is one episode."""
         return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def __len__(self) -> int:
+        return len(self.truncated)
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[index] for index in range(len(self)))
 
     @property
     def returns(self) -> jax.Array:

@@ -176,6 +176,10 @@ class Poisoned(Method):
 
     rate: float = 0.5
 
+    def __post_init__(self):
+        if self.rate > 1:
+            raise ValueError("no such rate")
+
     def init(self, key, policy):
         return jnp.float32(0)
 

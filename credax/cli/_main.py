@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -41,7 +40,9 @@ def _train(values: flags.FlagValues, overrides: Overrides) -> None:
         {} if values.config is None else read_config_file(values.config), overrides
     )
     if values.print_config:
-        print(json.dumps(dataclasses.asdict(Experiment(config).config), indent=2))
+        experiment = Experiment(config)
+        experiment.check()
+        print(json.dumps(dataclasses.asdict(experiment.config), indent=2))
         return
     run = train(config, values.workdir, cache_dir=values.cache_dir)
     trajectory, credit = run.explain()
@@ -116,7 +117,6 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     """Runs `credax COMMAND [FLAGS]`. Bad input exits with status 2 and one line."""
     huggingface_hub.utils.disable_progress_bars()
-    logging.getLogger("bm25s").setLevel(logging.WARNING)
     # As `python -m` does, so that `module:Class` finds the user's own files.
     sys.path.append(os.getcwd())
     try:

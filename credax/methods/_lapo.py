@@ -18,9 +18,22 @@ from credax.games._exact import (
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
 from credax.tasks import Task
-from credax.trajectory import Trajectory
+from credax.trajectory import Tokens, Trajectory
 
 _MAX_SHAPLEY_TURNS = 10
+
+
+def _info_names(task: Task) -> set[str]:
+    """Learns what a task reports by taking one step with an empty action."""
+
+    def step() -> dict[str, Any]:
+        keys = jax.random.split(jax.random.key(0), 1)
+        zero = jnp.zeros(1, jnp.int32)
+        nothing = Tokens(jnp.zeros((1, task.spec.max_action_tokens), jnp.int32), zero)
+        state = task.batched(task.reset)(keys, zero).state
+        return task.batched(task.step)(keys, state, nothing).info
+
+    return set(jax.eval_shape(step) if task.jittable else step())
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +47,14 @@ class _AnswerGain(Method):
 
     def __post_init__(self) -> None:
         check_fields(self, weight=0)
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        if missing := {"eligible", "answered"} - _info_names(task):
+            raise InputError(
+                f"{type(self).__name__} needs the task's info to have "
+                f"{', '.join(sorted(missing))}, which {type(task).__name__}'s lacks"
+            )
 
     @abc.abstractmethod
     def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:

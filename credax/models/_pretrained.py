@@ -77,6 +77,10 @@ def load_config(name_or_folder: str | os.PathLike[str]) -> TransformerConfig:
         return from_hf(hf)
     except InputError as error:
         raise InputError(f"{name_or_folder}: {error}") from error
+    except TypeError as error:
+        raise InputError(
+            f"{name_or_folder}: a setting has the wrong type: {error}"
+        ) from error
 
 
 def load_tokenizer(name_or_folder: str | os.PathLike[str]) -> Tokenizer | None:
@@ -159,17 +163,17 @@ def _locate(name_or_folder: str | os.PathLike[str], patterns: list[str]) -> Path
         ) from error
 
 
-def _read_json(path: Path) -> Any:
+def _read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
 def _read_tensors(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     files, index = ["model.safetensors"], folder / "model.safetensors.index.json"
     if not (folder / files[0]).exists() and index.exists():
-        files = sorted(set(_read_json(index)["weight_map"].values()))
+        files = sorted(set(_read_json(index).get("weight_map", {}).values()))
     for file in files:
         try:
             with safetensors.safe_open(folder / file, "numpy") as tensors:

@@ -82,7 +82,9 @@ class Demonstrator(NamedTuple):
         return None
 
     def act(self, memory: None, view: View) -> tuple[None, Tokens, jax.Array]:
-        action = self.task.batched(self.task.demonstrate)(view.keys, view.state)
+        action = self.task.batched(self.task.demonstrate, view.active)(
+            view.keys, view.state
+        )
         return None, action, jnp.zeros(action.ids.shape)
 
 

@@ -178,7 +178,7 @@ def play_turn(
     action = action._replace(
         length=jnp.where(alive, jnp.minimum(action.length, room), 0)
     )
-    step = _tidy(task, task.batched(task.step)(task_keys, carry.state, action))
+    step = _tidy(task, task.batched(task.step, alive)(task_keys, carry.state, action))
 
     writes = context[:, None] == jnp.arange(len(task.spec.roles))
     written = Tokens(action.ids[:, None], jnp.where(writes, action.length[:, None], 0))

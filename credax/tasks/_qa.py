@@ -1,5 +1,6 @@
 """Question answering with a search tool, in Search-R1's tag protocol."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -66,9 +67,10 @@ class QA(TextTask):
 
     def __post_init__(self) -> None:
         check_choice("reward", self.reward, ("f1", "exact_match"))
-        check_fields(
-            self, max_searches=0, top_k=1, passage_tokens=8, max_action_tokens=8
-        )
+        check_fields(self, max_searches=0, top_k=1, passage_tokens=8)
+        # Any less, and a demonstration would have no room for the answer.
+        shortest = len(self.encode(self.answer_lead_in) + self.encode(" </answer>")) + 4
+        check_fields(self, max_action_tokens=shortest)
         if "{question}" not in self.prompt:
             raise InputError("the prompt must contain {question}")
         trained_on = {question.text for question in self._questions}
@@ -95,9 +97,17 @@ class QA(TextTask):
 
     @functools.cached_property
     def held_out(self) -> "QA":
-        return dataclasses.replace(
-            self, train_files=self.eval_files, eval_files=self.train_files
-        )
+        # A copy shares the index and the sizes, which take long to compute.
+        shared = {"_index": self._index, "_questions": self._eval_questions}
+        spec = dataclasses.replace(self.spec, num_problems=len(self._eval_questions))
+        twin = copy.copy(self)
+        vars(twin).update(shared, spec=spec)
+        return twin
+
+    @property
+    def provides(self) -> frozenset[str]:
+        has_chains = any(question.chain for question in self._questions)
+        return super().provides - (set() if has_chains else {"demonstrate"})
 
     @property
     def fingerprint(self) -> str:
@@ -191,7 +201,7 @@ class QA(TextTask):
 
     @functools.cached_property
     def _index(self) -> BM25:
-        # Sorted, so that training and evaluation search the very same index.
+        # Sorted, so that ties do not depend on the order of the files.
         questions = self._questions + self._eval_questions
         return BM25(sorted(p for question in questions for p in question.passages))
 

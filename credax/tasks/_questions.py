@@ -55,6 +55,8 @@ def read_questions(path: str | os.PathLike[str]) -> list[Question]:
 def _question(record: Any) -> Question:
     if not isinstance(record, dict):
         raise InputError(f"a record must be a JSON object, got {record!r:.40}")
+    if record.get("answerable") is False:
+        raise InputError("the question is marked unanswerable; use MuSiQue-Ans")
     text, answer = (_text(record.get(name), name) for name in ("question", "answer"))
     aliases = [_text(a, "answer_aliases") for a in _list(record, "answer_aliases") if a]
     field = "paragraphs" if record.get("paragraphs") else "context"
@@ -147,4 +149,5 @@ def _list(record: dict[str, Any], name: str) -> list[Any]:
 
 
 def _tidy(text: str) -> str:
-    return " ".join(text.split())
+    # Scraped JSON can hold half an emoji, which no tokenizer accepts.
+    return " ".join(text.encode(errors="replace").decode().split())

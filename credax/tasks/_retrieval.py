@@ -1,11 +1,15 @@
 """Keyword search over passages."""
 
+import logging
 from collections.abc import Iterable
 
 import bm25s
 import numpy as np
 
 from credax.tasks._questions import Passage
+
+# bm25s turns its own debug messages on when it is imported.
+logging.getLogger("bm25s").setLevel(logging.WARNING)
 
 
 class BM25:

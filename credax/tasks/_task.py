@@ -143,6 +143,12 @@ class Task(abc.ABC):
         """Shows tokens to a person."""
         return " ".join(self.vocabulary[index] for index in ids)
 
-    def batched(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """Maps one of this task's methods over a leading axis of episodes."""
+    def batched(
+        self, function: Callable[..., Any], active: jax.Array | None = None
+    ) -> Callable[..., Any]:
+        """Maps one of this task's methods over a leading axis of episodes.
+
+        The results of episodes that are not `active` are ignored. Here they are
+        computed all the same; a `TextTask` skips them.
+        """
         return jax.vmap(function)

@@ -52,15 +52,19 @@ class TextTask(Task):
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(ids)
 
-    def batched(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def batched(
+        self, function: Callable[..., Any], active: jax.Array | None = None
+    ) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
             on_host = jax.device_get(arguments)
-            results = [
-                function(*jax.tree.map(lambda leaf, i=i: leaf[i], on_host))
-                for i in range(len(jax.tree.leaves(on_host)[0]))
-            ]
-            return jax.device_put(
-                jax.tree.map(lambda *leaves: np.stack(leaves), *results)
-            )
+            everyone = range(len(jax.tree.leaves(on_host)[0]))
+            chosen = everyone if active is None else np.flatnonzero(active).tolist()
+            results = {
+                i: function(*jax.tree.map(lambda leaf, i=i: leaf[i], on_host))
+                for i in chosen or [0]
+            }
+            filler = next(iter(results.values()))
+            rows = [results.get(i, filler) for i in everyone]
+            return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *rows))
 
         return run

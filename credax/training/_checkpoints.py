@@ -45,7 +45,7 @@ class Checkpoints:
 
     def save(self, step: int, state: Any) -> None:
         items = ocp.args.Composite(
-            state=ocp.args.StandardSave(_by_name(state)),
+            state=ocp.args.PyTreeSave(_by_name(state)),
             format=ocp.args.JsonSave({"version": FORMAT_VERSION}),
         )
         self._manager.save(step, args=items, force=True)

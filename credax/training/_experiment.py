@@ -9,7 +9,13 @@ import jax
 import numpy as np
 from flax import nnx
 
-from credax._options import InputError, check_range, find_class, from_mapping
+from credax._options import (
+    InputError,
+    as_input_error,
+    check_range,
+    find_class,
+    from_mapping,
+)
 from credax.methods import GRPO, LAPO, RLOO, Method, ShapleyTurns
 from credax.models import Transformer, TransformerConfig, add_lora
 from credax.models._pretrained import (
@@ -43,46 +49,89 @@ class Stream(enum.IntEnum):
 
 
 class Experiment:
-    """What a config describes. Construction checks it all, short of loading weights."""
+    """What a config describes, built on first use: an export needs no data files."""
 
     def __init__(self, config: Config):
         # The round trip checks the types in a config that was built in Python.
-        config = from_mapping(Config, dataclasses.asdict(config))
-        method_class = find_class("method", config.method, METHODS, Method)
-        task_class = find_class("task", config.task, TASKS, Task)
-        self.method = from_mapping(
-            method_class, config.method_options, "method_options."
-        )
-        name = f"group_size for {config.method}"
-        check_range(name, config.group_size, self.method.min_group_size)
+        self.config = from_mapping(Config, dataclasses.asdict(config))
 
-        self.config, supplied = config, {}
-        if issubclass(task_class, TextTask):
+    @functools.cached_property
+    def method(self) -> Method:
+        cls = find_class("method", self.config.method, METHODS, Method)
+        return from_mapping(cls, self.config.method_options, "method_options.")
+
+    @functools.cached_property
+    def task(self) -> Task:
+        cls = find_class("task", self.config.task, TASKS, Task)
+        options = self.config.task_options
+        if issubclass(cls, TextTask):
             if self.tokenizer is None:
                 raise InputError(
-                    f"task {config.task} needs a model.pretrained with a tokenizer"
+                    f"task {self.config.task} needs a model.pretrained with a tokenizer"
                 )
-            supplied["tokenizer"] = self.tokenizer
-        self.task = from_mapping(
-            task_class, config.task_options | supplied, "task_options."
-        )
-        self.method.check(self.task)
-        if config.warm_start.steps and "demonstrate" not in self.task.provides:
-            raise InputError(
-                f"task {config.task} has no demonstrations; set warm_start.steps=0"
-            )
-        self._architecture = self._check_architecture()
-        check_memory(config, self._architecture, self.task.spec)
-        self.config = dataclasses.replace(
-            config,
-            task_options=_options(self.task),
-            method_options=_options(self.method),
-        )
+            options = options | {"tokenizer": self.tokenizer}
+        return from_mapping(cls, options, "task_options.")
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer | None:
         pretrained = self.config.model.pretrained
         return load_tokenizer(pretrained) if pretrained else None
+
+    @functools.cached_property
+    def architecture(self) -> TransformerConfig:
+        options = self.config.model
+        if options.pretrained:
+            shape = load_config(options.pretrained)
+        else:
+            spec = self.task.spec
+            shape = TransformerConfig(
+                vocab_size=spec.vocab_size,
+                width=options.width,
+                num_layers=options.num_layers,
+                num_heads=options.num_heads,
+                num_kv_heads=options.num_kv_heads,
+                head_dim=options.width // options.num_heads,
+                mlp_width=options.mlp_width,
+                max_positions=max(TransformerConfig.max_positions, 2 * spec.max_length),
+            )
+        return dataclasses.replace(shape, dtype=options.dtype, remat=options.remat)
+
+    def check(self) -> None:
+        """Checks that the parts can train together, and completes the config."""
+        config, method, task = self.config, self.method, self.task
+        check_range(
+            f"group_size for {config.method}", config.group_size, method.min_group_size
+        )
+        with as_input_error():
+            method.check(task)
+        if config.warm_start.steps and "demonstrate" not in task.provides:
+            raise InputError(
+                f"task {config.task} has no demonstrations; set warm_start.steps=0"
+            )
+        shape, spec = self.architecture, task.spec
+        # A text model may have more rows than its tokenizer has tokens.
+        spare = shape.vocab_size - spec.vocab_size
+        if (
+            spec.max_length > shape.max_positions
+            or spare < 0
+            or (spare and task.jittable)
+        ):
+            raise InputError(
+                f"task {config.task} has {spec.max_length} positions and "
+                f"{spec.vocab_size} token ids, but {config.model.pretrained} has "
+                f"{shape.max_positions} and {shape.vocab_size}"
+            )
+        check_memory(config, shape, spec)
+        self.config = dataclasses.replace(
+            config, task_options=_options(task), method_options=_options(method)
+        )
+
+    def with_default_options(self) -> Config:
+        return dataclasses.replace(
+            self.config,
+            task_options=_defaults(self.task),
+            method_options=_defaults(self.method),
+        )
 
     def key(self, stream: Stream) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.config.seed), int(stream))
@@ -105,39 +154,25 @@ class Experiment:
         """The model as it is before any training."""
         options, key = self.config.model, self.key(Stream.MODEL)
         if not options.pretrained:
-            return split_model(Transformer(self._architecture, rngs=nnx.Rngs(key)))
-        model = load_weights(options.pretrained, self._architecture)
+            return split_model(Transformer(self.architecture, rngs=nnx.Rngs(key)))
+        model = load_weights(options.pretrained, self.architecture)
         if options.lora_rank:
             model = add_lora(
                 key, model, rank=options.lora_rank, alpha=options.lora_alpha
             )
         return split_model(model)
 
-    def _check_architecture(self) -> TransformerConfig:
-        options, spec = self.config.model, self.task.spec
-        if options.pretrained:
-            shape = load_config(options.pretrained)
-        else:
-            shape = TransformerConfig(
-                vocab_size=spec.vocab_size,
-                width=options.width,
-                num_layers=options.num_layers,
-                num_heads=options.num_heads,
-                num_kv_heads=options.num_kv_heads,
-                head_dim=options.width // options.num_heads,
-                mlp_width=options.mlp_width,
-                max_positions=max(TransformerConfig.max_positions, 2 * spec.max_length),
-            )
-        if spec.max_length > shape.max_positions or spec.vocab_size > shape.vocab_size:
-            raise InputError(
-                f"task {self.config.task} needs {spec.max_length} positions and "
-                f"{spec.vocab_size} token ids, but {options.pretrained} has "
-                f"{shape.max_positions} and {shape.vocab_size}"
-            )
-        return dataclasses.replace(shape, dtype=options.dtype, remat=options.remat)
-
 
 def _options(instance: Any) -> dict[str, Any]:
     """All options, defaults included, so that a stored config is complete."""
     names = (field.name for field in dataclasses.fields(instance) if field.init)
     return {name: getattr(instance, name) for name in names if name != "tokenizer"}
+
+
+def _defaults(instance: Any) -> dict[str, Any]:
+    fields = dataclasses.fields(instance)
+    return {
+        f.name: f.default
+        for f in fields
+        if f.init and f.default is not dataclasses.MISSING
+    }

@@ -7,7 +7,6 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError
 from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
@@ -44,43 +43,43 @@ def train(
         ValueError: Before any long work, if the config, data or folder is wrong.
     """
     experiment = Experiment(config)
-    config = experiment.config
+    experiment.check()
+    config, defaults = experiment.config, experiment.with_default_options()
     folder = Workdir(default_workdir(config) if workdir is None else workdir)
-    cache = Path(cache_dir or os.environ.get("CREDAX_CACHE") or "~/.cache/credax")
-    folder.check_config(config)
+    folder.check_config(config, defaults)
+    cache = Path(
+        cache_dir or os.environ.get("CREDAX_CACHE") or "~/.cache/credax"
+    ).expanduser()
+    if config.warm_start.steps:
+        cache.mkdir(parents=True, exist_ok=True)
     backbone, params = experiment.load_model()
     fingerprints = {
         "data": experiment.task.fingerprint,
         "base_model": digest(backbone.frozen),
     }
+    progress = Progress(quiet)
 
     with folder.locked():
-        folder.check_config(config)
+        folder.check_config(config, defaults)  # Another run may have come first.
         folder.check_fingerprints(**fingerprints)
         with Checkpoints(folder.checkpoints, read_only=True) as existing:
             done = existing.latest()
-        if done is not None and done > config.steps:
-            raise InputError(
-                f"{folder.path} is at step {done}, past steps={config.steps}"
-            )
+        if done is not None:
+            folder.check_step(done, config.steps)
         folder.record(config, **fingerprints)
+        progress.say(f"training {config.method} on {config.task} in {folder.path}")
 
         next_step = 0 if done is None else done + 1
         with (
             Checkpoints(folder.checkpoints) as checkpoints,
             MetricsLog(folder.metrics, folder.tensorboard, next_step) as log,
         ):
-            loop = _Loop(experiment, backbone, checkpoints, log, Progress(quiet))
-            loop.progress.say(
-                f"training {config.method} on {config.task} in {folder.path}"
-            )
+            loop = _Loop(experiment, backbone, checkpoints, log, progress)
             state = (
-                loop.begin(params, cache.expanduser())
-                if done is None
-                else loop.resume(params, done)
+                loop.begin(params, cache) if done is None else loop.resume(params, done)
             )
             del params  # Under full fine-tuning, a whole copy of the model.
-            for step in loop.progress.track("updates", done or 0, config.steps):
+            for step in progress.track("updates", done or 0, config.steps):
                 state = loop.advance(state, step)
     return Run(experiment, folder, config.steps, backbone, state)
 
@@ -94,11 +93,8 @@ class _Loop:
         log: MetricsLog,
         progress: Progress,
     ):
-        self.experiment, self.config, self.backbone = (
-            experiment,
-            experiment.config,
-            backbone,
-        )
+        self.experiment, self.config = experiment, experiment.config
+        self.backbone = backbone
         self.checkpoints, self.log, self.progress = checkpoints, log, progress
         self.trainer = Trainer(self.config, experiment.task, experiment.method)
         self.evaluator = make_evaluator(experiment)

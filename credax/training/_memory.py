@@ -9,6 +9,7 @@ from credax._options import InputError
 from credax.models import TransformerConfig
 from credax.tasks import Spec
 from credax.training._config import Config
+from credax.training._objectives import action_limit
 
 
 def check_memory(config: Config, model: TransformerConfig, spec: Spec) -> None:
@@ -20,20 +21,23 @@ def check_memory(config: Config, model: TransformerConfig, spec: Spec) -> None:
     weights = model.width * per_width * (itemsize if config.model.lora_rank else 16)
     per_token = 2 * model.num_layers * model.num_kv_heads * model.head_dim * itemsize
     cache = len(spec.roles) * spec.max_length * per_token
-    episodes = {
-        "batch_size * group_size": config.batch_size * config.group_size,
-        "eval.batch_size": min(config.eval.batch_size, config.eval.episodes),
-    }
-    needs = {"the model": weights} | {
-        f"{name} = {count}, at {spec.max_length} tokens an episode,": weights
-        + count * cache
-        for name, count in episodes.items()
-    }
-    if config.warm_start.steps:
-        needs["warm_start.batch_size"] = (
-            config.warm_start.batch_size * spec.max_length * 16
-        )
+    # What the backward pass keeps of one episode: each block's input, and the logits.
+    kept = spec.max_length * model.num_layers * model.width * itemsize
+    kept += action_limit(spec) * model.vocab_size * 4
 
+    rollouts = config.batch_size * config.group_size
+    examples = config.warm_start.batch_size if config.warm_start.steps else 0
+    largest = max(rollouts, examples)
+    at_once = min(config.micro_batch_size or largest, largest)
+    evaluated = min(config.eval.batch_size, config.eval.episodes)
+    needs = {
+        "the model": weights,
+        f"batch_size * group_size = {rollouts}": weights + rollouts * cache,
+        f"eval.batch_size = {evaluated}": weights + evaluated * cache,
+        f"warm_start.batch_size = {examples}": examples * spec.max_length * 16,
+        f"a gradient of {at_once} episodes (see micro_batch_size)": weights
+        + at_once * kept,
+    }
     available = _device_bytes()
     for cause, size in needs.items():
         if size > available:

@@ -18,10 +18,10 @@ from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
-from credax.training._learner import jit_if_possible
+from credax.training._learner import LearnerState, jit_if_possible
 from credax.training._metrics import read_metrics
 from credax.training._parameters import Backbone, digest
-from credax.training._trainer import Trainer, TrainState
+from credax.training._trainer import TrainState, init_method
 from credax.training._workdir import Workdir
 from credax.trajectory import Trajectory
 
@@ -34,7 +34,6 @@ class Run:
         workdir: The work folder.
         step: How many updates the policy has had.
         policy: The trained policy.
-        task: The training task; `task.held_out` is the one evaluated on.
         method: The credit method.
         metrics: The rows of `metrics.jsonl` up to `step`.
     """
@@ -54,9 +53,13 @@ class Run:
         self.policy = Policy(
             backbone.model(state.learner.params), self.config.temperature
         )
-        self.task: Task = experiment.task
         self.method: Method = experiment.method
         self.metrics = read_metrics(workdir.metrics, step)
+
+    @property
+    def task(self) -> Task:
+        """The training task; `task.held_out` is the one evaluated on."""
+        return self._experiment.task
 
     def evaluate(self) -> dict[str, np.ndarray]:
         """Plays the held-out episodes of `config.eval`, giving each one's metrics."""
@@ -66,6 +69,7 @@ class Run:
         """Plays a group on each of some held-out problems, and assigns its credit."""
         check_range("problems", problems, 1)
         experiment, task = self._experiment, self.task.held_out
+        self.method.check(task)
 
         def explain(policy: Policy, state: Any) -> tuple[Trajectory, Credit]:
             collect_key, credit_key = jax.random.split(experiment.key(Stream.EVAL))
@@ -103,9 +107,10 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
             raise InputError(f"{folder.path} has no checkpoint yet")
         backbone, params = experiment.load_model()
         folder.check_fingerprints(base_model=digest(backbone.frozen))
-        trainer = Trainer(experiment.config, experiment.task, experiment.method)
-        state = trainer.init(experiment.key(Stream.METHOD), backbone, params)
-        needed = TrainState(state.learner._replace(optimizer=()), None, state.method)
+        policy = Policy(backbone.model(params), experiment.config.temperature)
+        method = init_method(experiment.key(Stream.METHOD), experiment.method, policy)
+        # The optimiser and the reference policy stay on disk.
+        needed = TrainState(LearnerState(params, (), jnp.int32(0)), None, method)
         return Run(
             experiment, folder, step, backbone, checkpoints.restore(step, needed)
         )

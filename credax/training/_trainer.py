@@ -44,15 +44,8 @@ class Trainer:
         self.update = jit_if_possible(task, self._update)
 
     def init(self, key: jax.Array, backbone: Backbone, params: Params) -> TrainState:
-        loss, policy = (
-            self.config.loss,
-            Policy(backbone.model(params), self.config.temperature),
-        )
-        # Python numbers become the arrays that a restored checkpoint would hold.
-        state = jax.tree.map(
-            lambda x: jnp.asarray(x, jnp.asarray(x).dtype),
-            self.method.init(key, policy),
-        )
+        loss, model = self.config.loss, backbone.model(params)
+        state = init_method(key, self.method, Policy(model, self.config.temperature))
         reference = params if loss.kl_weight or loss.kl_reward_weight else None
         return TrainState(self.learner.init(params), reference, state)
 
@@ -110,6 +103,12 @@ class Trainer:
             "weights": weights if credit.weights is None else weights * credit.weights,
             "mean": token_weights(trajectory, self.task.spec),
         }
+
+
+def init_method(key: jax.Array, method: Method, policy: Policy) -> Any:
+    """Makes Python numbers the arrays that a restored checkpoint would hold."""
+    state = method.init(key, policy)
+    return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
 
 
 def _charge_kl(

@@ -18,6 +18,7 @@ import credax
 from credax._options import InputError, from_mapping
 from credax.training._checkpoints import FORMAT_VERSION, check_format
 from credax.training._config import Config
+from credax.training._metrics import read_metrics
 
 # These change when a run stops or saves, not what it computes.
 _FREE = ("steps", "checkpoint_every", "warm_start.checkpoint_every")
@@ -34,6 +35,8 @@ _PACKAGES = (
 
 class Workdir:
     def __init__(self, path: str | os.PathLike[str]):
+        if not os.fspath(path):
+            raise InputError("the work folder's name is empty")
         self.path = Path(path).expanduser()
         self.checkpoints = self.path / "checkpoints"
         self.metrics = self.path / "metrics.jsonl"
@@ -47,25 +50,40 @@ class Workdir:
         check_format(self._read_run().get("format_version"), self._run)
         return from_mapping(Config, _read_json(self._config))
 
-    def check_config(self, config: Config) -> None:
-        """Refuses a folder that holds anything but this run."""
+    def check_config(self, config: Config, defaults: Config) -> None:
+        """Refuses a folder that holds anything but this run.
+
+        An option that the stored config lacks was added since, and had its default.
+        """
         if not self._config.exists():
             if self.checkpoints.exists() or self.metrics.exists():
                 raise InputError(
                     f"{self.path} holds results but no config.json; choose another"
                 )
             return
-        stored, given = _essentials(self.read_config()), _essentials(config)
-        # An option that only one side has was added to its task or method since.
+        stored = _essentials(defaults) | _essentials(self.read_config())
         changes = [
-            f"{name} was {stored[name]!r}, now {value!r}"
-            for name, value in given.items()
-            if stored.get(name, value) != value
+            f"{name} was {stored.get(name)!r}, now {value!r}"
+            for name, value in _essentials(config).items()
+            if stored.get(name) != value
         ]
         if changes:
             raise InputError(
                 f"{self.path} holds a run with another config ({'; '.join(changes)}); "
                 "choose another folder, or restore these values"
+            )
+
+    def check_step(self, done: int, steps: int) -> None:
+        """Refuses to go on from checkpoint `done` if the log would come out wrong."""
+        if done > steps:
+            raise InputError(f"{self.path} is at step {done}, past steps={steps}")
+        rows = read_metrics(self.metrics, done)
+        if [row.get("step") for row in rows] != list(range(done + 1)):
+            raise InputError(f"{self.metrics} lacks some of steps 0 to {done}")
+        if done == steps and "eval/success" not in rows[-1]:
+            raise InputError(
+                f"{self.path} passed step {done} without evaluating; use more steps, "
+                "or credax eval"
             )
 
     def check_fingerprints(self, **fingerprints: str) -> None:
@@ -120,11 +138,16 @@ def _essentials(config: Config) -> dict[str, Any]:
         plain = json.loads(json.dumps(dataclasses.asdict(config)))
     except TypeError as error:
         raise InputError(f"options must be plain JSON values: {error}") from error
-    leaves = jax.tree.leaves_with_path(plain, is_leaf=lambda x: not isinstance(x, dict))
-    named = {
-        jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves
-    }
-    return {name: value for name, value in named.items() if name not in _FREE}
+
+    def flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in section.items():
+            # A task's or method's option is compared whole, even if it is a dict.
+            if isinstance(value, dict) and not prefix.endswith("_options."):
+                yield from flatten(value, f"{prefix}{name}.")
+            else:
+                yield prefix + name, value
+
+    return {name: value for name, value in flatten(plain, "") if name not in _FREE}
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -123,6 +123,15 @@ def test_the_shipped_default_config_is_the_default(capsys):
             "cannot read gone.json",
         ),
         ("train {qa} --config.task_options.train_files=broken.py", "broken.py, line 1"),
+        ("train --workdir=", "name is empty"),
+        ("train --config.method=./mine.py:Rule", "as in mine:Class"),
+        ("train --config.warm_start.batch_size=5000000", "micro_batch_size"),
+        (
+            "train --config.method=tests.support:Poisoned "
+            "--config.method_options.rate=2",
+            "no such rate",
+        ),
+        ("train --config.model.pretrained={model}", "26 token ids"),
         ("eval", "--workdir"),
         ("eval --workdir=.", "is not a work folder"),
     ],
@@ -135,7 +144,7 @@ def test_bad_input_gives_one_line_and_starts_nothing(
     qa = f"--config.task=qa --config.model.pretrained={tiny_checkpoint}"
     qa += f" --config.task_options.eval_files={FIXTURES}/dev.jsonl"
     with pytest.raises(SystemExit) as exit:
-        main(arguments.format(qa=qa).split())
+        main(arguments.format(qa=qa, model=tiny_checkpoint).split())
     [line] = capsys.readouterr().err.splitlines()
     assert exit.value.code == 2 and message in line
     assert not (tmp_path / "runs").exists()

@@ -154,6 +154,9 @@ def test_a_task_that_does_not_fit_is_refused():
         ValueError, match="LAPO needs a task with gold, which Relay lacks"
     ):
         LAPO().check(Relay())
+    gilded = type("Gilded", (Relay,), {"gold": Hops.gold})
+    with pytest.raises(ValueError, match="info to have answered, eligible"):
+        LAPO().check(gilded())
     with pytest.raises(
         ValueError, match="at most 10 turns, but the task has 21; use lapo"
     ):

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from credax.rollout import Policy, play
+from credax.rollout import Policy, demonstrate, play
 from credax.rollout._actors import PolicyActor
 from credax.rollout._play import Start, loop_turns, play_episodes, scan_turns
-from credax.tasks import Hops
-from tests.support import Forgetful, Relay, slow_score, small_qa, tiny_model
+from credax.tasks import QA, Hops
+from tests.support import QA_OPTIONS, Forgetful, Relay, slow_score, small_qa, tiny_model
 
 KEY = jax.random.key(0)
 HOPS = Hops(legal_only=True)
@@ -167,6 +167,20 @@ def test_text_episodes_keep_the_ids_that_were_sampled(tokenizer):
     np.testing.assert_allclose(again, episodes.log_prob, atol=1e-4)
     written = episodes[0, 0].tokens[episodes[0, 0].action_mask].tolist()
     assert task.encode(task.decode(written)) != written
+
+
+def test_a_text_task_is_not_stepped_after_its_episode_ends(tokenizer):
+    stepped = []
+
+    class Hasty(QA):
+        def step(self, key, state, action):
+            stepped.append((state.problem, state.turn))
+            step = super().step(key, state, action)
+            return dataclasses.replace(step, done=step.done or state.problem == 0)
+
+    episodes = demonstrate(KEY, Hasty(tokenizer=tokenizer, **QA_OPTIONS), jnp.arange(2))
+    assert stepped == [(0, 0), (1, 0), (1, 1), (1, 2)]
+    assert [group.turn_mask.sum() for group in episodes] == [1, 3]
 
 
 def test_seeds_can_be_vmapped():

@@ -24,8 +24,8 @@ def test_a_search_returns_ranked_passages_in_information_tags(task):
     heard, step = respond(task, "<think> hm </think><search> barley mill </search>")
     assert heard == (
         "\n\n<information>Doc 1(Title: Copper Mill) Copper Mill opened in 1887 and "
-        "grinds barley.\nDoc 2(Title: Tern Bridge) Tern Bridge stands beside Copper Mill."
-        "</information>\n\n"
+        "grinds barley.\nDoc 2(Title: Tern Bridge) Tern Bridge stands beside Copper "
+        "Mill.</information>\n\n"
     )
     assert step.info["eligible"] and not step.info["found_gold"] and not step.done
 
@@ -102,6 +102,18 @@ def test_text_from_data_is_never_read_as_a_special_token(task, tokenizer):
     ids = task.encode_chat(hostile)
     assert ids.count(tokenizer.eos_token_id) == 1
     assert hostile in task.decode(ids)
+
+
+def test_demonstrations_need_room_and_gold_chains(tokenizer, tmp_path):
+    with pytest.raises(ValueError, match="max_action_tokens must be at least"):
+        small_qa(tokenizer, max_action_tokens=8)
+    path = tmp_path / "bare.json"
+    path.write_text(
+        '{"question": "Why \\ud83d?", "answer": "So", "context": [["A", ["b"]]]}'
+    )
+    task = small_qa(tokenizer, train_files=(str(path),))
+    assert task.provides == {"gold"}
+    assert "Why ??" in task.decode(task.reset(KEY, 0).observation.tolist())
 
 
 def test_the_gold_answer_has_no_start_token(task):

@@ -97,6 +97,21 @@ def test_another_config_is_refused_and_loses_nothing(copy, changes, message):
     assert contents() == before
 
 
+def test_an_option_added_since_the_run_began_must_have_its_default(copy):
+    stored = json.loads((copy / "config.json").read_text())
+    del stored["method_options"]["gate"], stored["epochs"]
+    (copy / "config.json").write_text(json.dumps(stored))
+    with pytest.raises(ValueError, match="gate was True, now False"):
+        train(small_config(method_options={"gate": False}), copy)
+    assert train(small_config(), copy).step == 4
+
+
+def test_a_log_that_lost_rows_is_refused(copy):
+    (copy / "metrics.jsonl").write_text('{"step": 0}\n')
+    with pytest.raises(ValueError, match="lacks some of steps 0 to 4"):
+        train(small_config(steps=6), copy)
+
+
 def test_folders_that_cannot_be_used(copy):
     with (
         filelock.FileLock(copy / ".lock"),
@@ -112,7 +127,8 @@ def test_folders_that_cannot_be_used(copy):
 
 
 def test_a_damaged_checkpoint_is_named(copy):
-    shutil.rmtree(copy / "checkpoints/4/state/ocdbt.process_0")
+    for data in copy.glob("checkpoints/4/state/**/d/*"):
+        data.write_bytes(b"")
     with pytest.raises(ValueError, match="cannot read checkpoint"):
         load_run(copy)
 
@@ -241,3 +257,6 @@ def test_a_text_run_resumes_across_an_epoch_and_notices_changed_inputs(
     )
     with pytest.raises(ValueError, match="the data changed since the run"):
         train(config, tmp_path / "b", quiet=True)
+    (tmp_path / "train.json").unlink()
+    load_run(tmp_path / "b").export(tmp_path / "model")
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "model").chat_template

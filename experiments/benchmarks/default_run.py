@@ -1,0 +1,47 @@
+"""Times `credax train` over several seeds, each from nothing, and reports its success.
+
+python -m experiments.benchmarks.default_run [--seeds=5] [--output=FILE]
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags
+
+SEEDS = flags.DEFINE_integer("seeds", 5, "How many, counting from 0.", lower_bound=1)
+OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
+
+
+def run(seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "credax", "train", f"--config.seed={seed}"]
+        start = time.perf_counter()
+        subprocess.run(
+            [*command, "--workdir=run", "--cache_dir=cache"], cwd=folder, check=True
+        )
+        seconds = time.perf_counter() - start
+        lines = Path(folder, "run", "metrics.jsonl").read_text().splitlines()
+    rows = [row for row in map(json.loads, lines) if "eval/success" in row]
+    success = {row["step"]: round(row["eval/success"], 3) for row in rows}
+    return {"seed": seed, "seconds": round(seconds), "success_by_step": success}
+
+
+def main(argv: list[str]) -> None:
+    results = {
+        "jax": version("jax"),
+        "runs": [run(seed) for seed in range(SEEDS.value)],
+    }
+    report = json.dumps(results, indent=2)
+    print(report)
+    if OUTPUT.value:
+        Path(OUTPUT.value).write_text(report + "\n")
+
+
+if __name__ == "__main__":
+    app.run(main)
