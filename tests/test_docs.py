@@ -29,7 +29,7 @@ def test_notebooks_run(path):
 
 def test_the_readme_example_gives_what_it_says(tmp_path):
     (tmp_path / "example.py").write_text(python_blocks("README.md")[0])
-    names = runpy.run_path(tmp_path / "example.py")
+    names = runpy.run_path(str(tmp_path / "example.py"))
     assert names["alone"].values.tolist() == [0, 0, 0]
     assert names["shared"].values.tolist() == [0.5, 0.5, 0]
     assert names["advantages"].shape == (2, 3)

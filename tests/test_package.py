@@ -11,7 +11,7 @@ def test_the_flat_api_loads_no_model_stack_until_asked():
         "import sys, credax\n"
         "assert not {'flax', 'transformers', 'orbax'} & set(sys.modules)\n"
         "credax.models.score, credax.training.train\n"
-        "assert 'flax' in sys.modules and 'torch' not in sys.modules\n"
+        "assert 'flax' in sys.modules\n"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 

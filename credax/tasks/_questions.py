@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import unicodedata
 from typing import Any, NamedTuple
 
 from credax._options import InputError
@@ -65,8 +66,12 @@ def _question(record: Any) -> Question:
     read, form = _FORMS[field]
     try:
         passages, chain = read(record)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise InputError(f"expected {form}") from error
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(f"the field {error} is missing; expected {form}") from error
+    except (AttributeError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(f"expected {form} ({error})") from error
     return Question(
         text=text,
         answers=(answer, *aliases),
@@ -95,7 +100,7 @@ def _pairs(record: dict[str, Any], name: str, second: str) -> list[list[Any]]:
     if isinstance(columns := record.get(name), dict):
         return [list(p) for p in zip(columns["title"], columns[second], strict=True)]
     if not all(isinstance(pair, list) for pair in _list(record, name)):
-        raise TypeError(name)
+        raise TypeError(f"an item of {name!r} is not a list")
     return _list(record, name)
 
 
@@ -128,7 +133,9 @@ _FORMS = {
 }
 
 
-def _passage(title: Any, text: str) -> Passage:
+def _passage(title: Any, text: Any) -> Passage:
+    if not isinstance(text, str):
+        raise InputError(f"the text of {title!r:.40} must be text, got {text!r:.40}")
     return Passage(_text(title, "title"), _tidy(text))
 
 
@@ -150,4 +157,5 @@ def _list(record: dict[str, Any], name: str) -> list[Any]:
 
 def _tidy(text: str) -> str:
     # Scraped JSON can hold half an emoji, which no tokenizer accepts.
-    return " ".join(text.encode(errors="replace").decode().split())
+    text = text.encode(errors="replace").decode()
+    return " ".join(unicodedata.normalize("NFC", text).split())

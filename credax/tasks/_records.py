@@ -31,8 +31,10 @@ def read_records(path: str | os.PathLike[str]) -> Iterator[tuple[str, Any]]:
             began = f" (in the value that starts on line {line})" * (
                 error.lineno != line
             )
+            near = " ".join(text[max(error.pos - 12, 0) : error.pos + 12].split())
             raise InputError(
-                f"{path}, line {error.lineno}: not valid JSON: {error.msg}{began}"
+                f"{path}, line {error.lineno}: not valid JSON near {near!r}: "
+                f"{error.msg}{began}"
             ) from error
         except (RecursionError, ValueError) as error:
             raise InputError(f"{path}, line {line}: not readable: {error}") from error

@@ -14,8 +14,9 @@ from typing import Any
 
 from absl import app, flags
 
+from experiments.benchmarks._report import report
+
 SEEDS = flags.DEFINE_integer("seeds", 5, "How many, counting from 0.", lower_bound=1)
-OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
 
 
 def run(seed: int) -> dict[str, Any]:
@@ -37,10 +38,7 @@ def main(argv: list[str]) -> None:
         "jax": version("jax"),
         "runs": [run(seed) for seed in range(SEEDS.value)],
     }
-    report = json.dumps(results, indent=2)
-    print(report)
-    if OUTPUT.value:
-        Path(OUTPUT.value).write_text(report + "\n")
+    report(results)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ Both sides score the same float32 sequences. The peer runs each one unpadded and
 logits only for the answer. The two take turns, so that drift in the machine hits both.
 """
 
-import json
 import os
 import statistics
 import time
@@ -23,12 +22,12 @@ from absl import app, flags
 
 import credax.models
 from credax.games._exact import leave_one_out_masks, shapley_masks
+from experiments.benchmarks._report import report
 
 MODEL = flags.DEFINE_string(
     "model", "HuggingFaceTB/SmolLM2-135M-Instruct", "Checkpoint."
 )
 REPEATS = flags.DEFINE_integer("repeats", 5, "Timed rounds.", lower_bound=1)
-OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
 
 PROMPT_TOKENS, TURN_TOKENS, ANSWER_TOKENS = 100, 80, 8
 PROSE = Path(__file__).parents[2] / "LICENSE"
@@ -107,10 +106,7 @@ def main(argv: list[str]) -> None:
         "leave_one_out_8_turns": compare(ours, theirs, leave_one_out_masks(8), text),
         "shapley_6_turns": compare(ours, theirs, shapley_masks(6), text),
     }
-    report = json.dumps(results, indent=2)
-    print(report)
-    if OUTPUT.value:
-        Path(OUTPUT.value).write_text(report + "\n")
+    report(results)
 
 
 if __name__ == "__main__":

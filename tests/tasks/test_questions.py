@@ -1,5 +1,6 @@
 import gzip
 import json
+import unicodedata
 
 import pytest
 
@@ -48,8 +49,18 @@ def test_musique_form_follows_the_hops_despite_repeated_titles():
         json.dumps([RECORDS[0] | {"level": None}, RECORDS[1] | {"answer": 1887.0}]),
         json.dumps([as_columns(record) for record in RECORDS]),
         "\n".join(LINES).replace("a lighthouse", "a\u2028lighthouse"),
+        unicodedata.normalize("NFD", "\n".join(LINES)),
     ],
-    ids=["lines", "windows", "indented", "joined", "number", "columns", "separator"],
+    ids=[
+        "lines",
+        "windows",
+        "indented",
+        "joined",
+        "number",
+        "columns",
+        "separator",
+        "nfd",
+    ],
 )
 def test_files_as_people_save_them(tmp_path, text):
     (tmp_path / "q.json").write_bytes(text.encode())
