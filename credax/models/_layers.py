@@ -21,10 +21,10 @@ class KeyValues(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Where `L` new tokens stand; the same for every layer."""
+    """Where `L` new tokens stand. A block gives outputs for the first `Q` of them."""
 
     rotation: jax.Array
-    mask: jax.Array  # Which of the first `S` slots each token sees, `[B, L, S]`.
+    mask: jax.Array  # Which of the first `S` slots each one sees, `[B, Q, S]`.
     slots: jax.Array | None  # Where each is cached, `[B, L]`.
 
 
@@ -98,27 +98,26 @@ class Attention(nnx.Module):
     def __call__(
         self, x: jax.Array, layout: Layout, cache: KeyValues | None
     ) -> tuple[jax.Array, KeyValues]:
-        batch, length, _ = x.shape
-        q, k, v = (
-            project(x).reshape(batch, length, -1, self.head_dim).swapaxes(1, 2)
-            for project in (self.q_proj, self.k_proj, self.v_proj)
-        )
+        batch, queries = layout.mask.shape[:2]
+
+        def split(y: jax.Array) -> jax.Array:
+            return y.reshape(*y.shape[:2], -1, self.head_dim).swapaxes(1, 2)
+
+        q = split(self.q_proj(x[:, :queries]))
+        k, v = split(self.k_proj(x)), split(self.v_proj(x))
         if self.q_norm is not None and self.k_norm is not None:
             q, k = self.q_norm(q), self.k_norm(k)
         seen = KeyValues(rotate(k, layout.rotation), v)
         if cache is not None and layout.slots is not None:
             # Writing before reading lets XLA update the cache in place.
             rows, heads = jnp.ogrid[:batch, : k.shape[1]]
-            index = (
-                rows[..., None],
-                heads[..., None],
-                layout.slots[:, None],
-            )
+            index = rows[..., None], heads[..., None], layout.slots[:, None]
             seen = jax.tree.map(
                 lambda old, new: old.at[index].set(new, mode="drop"), cache, seen
             )
-        y = _attend(rotate(q, layout.rotation), seen, layout.mask).astype(x.dtype)
-        return self.o_proj(y.swapaxes(1, 2).reshape(batch, length, -1)), seen
+        q = rotate(q, layout.rotation[..., :queries, :])
+        y = _attend(q, seen, layout.mask).astype(x.dtype)
+        return self.o_proj(y.swapaxes(1, 2).reshape(batch, queries, -1)), seen
 
 
 def _attend(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
@@ -154,5 +153,5 @@ class Block(nnx.Module):
         self, x: jax.Array, layout: Layout, cache: KeyValues | None
     ) -> tuple[jax.Array, KeyValues]:
         attended, seen = self.self_attn(self.input_layernorm(x), layout, cache)
-        x += attended
+        x = x[:, : attended.shape[1]] + attended
         return x + self.mlp(self.post_attention_layernorm(x)), seen

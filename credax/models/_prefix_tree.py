@@ -75,13 +75,15 @@ def blocks(tree: PrefixTree, size: int) -> Iterator[TreeBlock]:
     )  # The slots of the latest node and its ancestors, by depth.
     for tokens, depth in zip(*padded, strict=True):
         path = path[: depth[0]]
-        slots = np.setdiff1d(np.arange(len(path) + size), path)[:size]
-        mask = np.zeros((size, max(slots[-1], path.max(initial=0)) + 1), bool)
-        mask[:, path] = np.arange(len(path)) < np.minimum.accumulate(depth)[:, None]
         # Node j is an ancestor of a later node i if all of j + 1 ... i lie deeper.
         between = np.where(index[:, None] > index, depth[:, None], depth.max() + 1)
-        mask[:, slots] = (index[:, None] >= index) & (
-            np.minimum.accumulate(between) > depth
-        )
+        within = (index[:, None] >= index) & (np.minimum.accumulate(between) > depth)
+        # The nodes that outlive the block get the lowest free slots, to stay compact.
+        free = np.setdiff1d(np.arange(len(path) + size), path)[:size]
+        slots = free[np.argsort(np.argsort(~within[-1], kind="stable"))]
+
+        mask = np.zeros((size, max(free[-1], path.max(initial=0)) + 1), bool)
+        mask[:, path] = np.arange(len(path)) < np.minimum.accumulate(depth)[:, None]
+        mask[:, slots] = within
         yield TreeBlock(tokens, depth, slots, mask)
-        path = np.concatenate([path[: depth.min()], slots[mask[-1, slots]]])
+        path = np.concatenate([path[: depth.min()], slots[within[-1]]])

@@ -16,6 +16,7 @@ from credax.models._transformer import Transformer, pick
 from credax.trajectory import Tokens
 
 _BLOCK_SIZE = 192
+_FEW_OUTPUTS = 48
 _HEAD_ROWS = 128
 _MIN_CAPACITY = 1024
 
@@ -106,11 +107,17 @@ def _read_tree(
     capacity = max(_round_up(int(tree.depth.max()) + block_size), _MIN_CAPACITY)
     cache = empty_cache(model, 1, capacity).layers
     for start, block in zip(itertools.count(0, block_size), blocks(tree, block_size)):
-        in_use = block.mask.shape[1]
-        mask = np.pad(block.mask, [(0, 0), (0, _round_up(in_use) - in_use)])
-        hidden, cache = _read_block(model, cache, block._replace(mask=mask))
         first, last = np.searchsorted(nodes, [start, start + block_size])
-        yield from np.asarray(hidden)[nodes[first:last] - start]
+        wanted, inverse = np.unique(nodes[first:last] - start, return_inverse=True)
+        order = np.concatenate([wanted, np.setdiff1d(np.arange(block_size), wanted)])
+        in_use = block.mask.shape[1]
+        block = block._replace(
+            mask=np.pad(block.mask, [(0, 0), (0, _round_up(in_use) - in_use)])
+        )
+        block = TreeBlock(*(part[order] for part in block))
+        outputs = _FEW_OUTPUTS if len(wanted) <= _FEW_OUTPUTS else block_size
+        hidden, cache = _read_block(model, cache, block, outputs)
+        yield from np.asarray(hidden)[inverse]
 
 
 def _predict(
@@ -136,12 +143,12 @@ def _pad(values: np.ndarray, size: int) -> np.ndarray:
     return np.pad(values, [(0, size - len(values))] + [(0, 0)] * (values.ndim - 1))
 
 
-@functools.partial(jax.jit, donate_argnames="cache")
+@functools.partial(jax.jit, donate_argnames="cache", static_argnames="outputs")
 def _read_block(
-    model: Transformer, cache: list[KeyValues], block: TreeBlock
+    model: Transformer, cache: list[KeyValues], block: TreeBlock, outputs: int
 ) -> tuple[jax.Array, list[KeyValues]]:
     tokens, depth, slots, mask = (jnp.asarray(part)[None] for part in block)
-    hidden, cache = model._run(tokens, depth, mask, cache, slots)
+    hidden, cache = model._run(tokens, depth, mask, cache, slots, outputs)
     return hidden[0], cache
 
 

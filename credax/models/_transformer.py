@@ -58,6 +58,7 @@ class Transformer(nnx.Module):
         mask: jax.Array,
         cache: list[KeyValues] | None = None,
         slots: jax.Array | None = None,
+        outputs: int | None = None,
     ) -> tuple[jax.Array, list[KeyValues]]:
         """Reads tokens under any attention mask, for the sampler and the scorer.
 
@@ -68,6 +69,8 @@ class Transformer(nnx.Module):
                 without a cache, which of the tokens.
             cache: Each layer's keys and values.
             slots: Where the tokens are cached, `[B, L]`. Past the end, they are not.
+            outputs: If given, only so many of the first tokens get a hidden state. In
+                the last layer the rest then cost only their keys and values.
 
         Returns:
             Final hidden states `[B, L, width]`, and the cache with the tokens in it.
@@ -78,6 +81,8 @@ class Transformer(nnx.Module):
         x = self.embed_tokens.weight[...][tokens].astype(config.dtype)
         written = []
         for index, block in enumerate(self.layers):
+            if index == config.num_layers - 1:
+                layout = layout._replace(mask=mask[:, :outputs])
             x, seen = run(block, x, layout, cache[index] if cache else None)
             written.append(seen)
         return self.norm(x.astype(jnp.float32)), written
@@ -85,7 +90,12 @@ class Transformer(nnx.Module):
     def logits(self, hidden: jax.Array) -> jax.Array:
         """The output head, in float32: `[..., width]` to `[..., V]`."""
         head = self.embed_tokens if self.lm_head is None else self.lm_head
-        return einsum("...d,vd->...v", hidden.astype(jnp.float32), head.weight[...])
+        rows = hidden.astype(jnp.float32).reshape(-1, hidden.shape[-1])
+        # A CPU is twice as fast with the table on the left; the barriers keep it there.
+        barrier = jax.lax.optimization_barrier
+        table = head.weight[...].astype(jnp.float32)
+        logits = barrier(einsum("vd,dn->vn", table, barrier(rows.T)))
+        return logits.T.reshape(*hidden.shape[:-1], -1)
 
     def log_probs(
         self,

@@ -74,10 +74,12 @@ def compare(
 ) -> dict[str, Any]:
     contexts, targets = counterfactuals(np.asarray(masks), text)
     _, first_call = timed(credax.models.score, ours, contexts, targets)
-    peer_score(theirs, contexts[:2], targets[:2])
     rounds = []
     for _ in range(REPEATS.value):
+        # A few tokens first, so that neither is timed coming back from idle.
+        credax.models.score(ours, targets[:1], targets[:1])
         scores, seconds = timed(credax.models.score, ours, contexts, targets)
+        peer_score(theirs, targets[:1], targets[:1])
         expected, peer_seconds = timed(peer_score, theirs, contexts, targets)
         rounds.append((seconds, peer_seconds))
     return {

@@ -66,6 +66,7 @@ def test_the_cache_does_not_grow_with_the_number_of_sequences():
 def test_new_lengths_do_not_compile_again():
     model = tiny_model()
     score(model, [[1, 2]], [[3]])
+    score(model, [[1, 2]], [[3] * 60])
     before = _scoring._read_block._cache_size(), _scoring._read_head._cache_size()
     for seed in range(4):
         contexts = branching_sequences(seed, 10 + 20 * seed, longest=20 + 9 * seed)

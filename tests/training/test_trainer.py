@@ -30,7 +30,7 @@ def update(method=None, model=MODEL, reference=None, **changes):
     state = trainer.init(KEY, backbone, params)
     if reference is not None:
         state = state._replace(reference=split_model(reference)[1])
-    return trainer.update(KEY, backbone, state, jnp.arange(4))
+    return jax.device_get(trainer.update(KEY, backbone, state, jnp.arange(4)))
 
 
 def first_moment(state):
