@@ -61,9 +61,8 @@ def find_class(
     if not (module and colon):
         check_choice(kind, name, builtin)
         return builtin[name]
-    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(
-        ".py"
-    ):
+    is_module = all(part.isidentifier() for part in module.split("."))
+    if not is_module or module.endswith(".py"):
         raise InputError(f"{kind} {name!r} must name a module, as in mine:Class")
     try:
         found = getattr(importlib.import_module(module), attribute)
@@ -79,10 +78,9 @@ def find_class(
 def from_mapping(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Builds a dataclass, nested ones included, checking names and types."""
     if not dataclasses.is_dataclass(cls) or inspect.isabstract(cls):
-        todo = ", ".join(sorted(getattr(cls, "__abstractmethods__", ())))
-        raise InputError(
-            f"{cls.__name__} must " + (f"define {todo}" if todo else "be a dataclass")
-        )
+        undefined = ", ".join(sorted(getattr(cls, "__abstractmethods__", ())))
+        duty = f"define {undefined}" if undefined else "be a dataclass"
+        raise InputError(f"{cls.__name__} must {duty}")
     fields = {f.name: f for f in dataclasses.fields(cls) if f.init}  # type: ignore[arg-type]
     hints = typing.get_type_hints(cls)
     for name in values:

@@ -47,7 +47,7 @@ def make_evaluator(
     batches = -(-episodes // config.batch_size)
     size = -(-episodes // batches)
 
-    def measure(key: jax.Array, model: Transformer, problems: jax.Array) -> Metrics:
+    def measure(model: Transformer, key: jax.Array, problems: jax.Array) -> Metrics:
         return episode_metrics(
             play(key, Policy(model, config.temperature), task, problems)
         )
@@ -56,11 +56,7 @@ def make_evaluator(
 
     def evaluate(model: Transformer) -> dict[str, np.ndarray]:
         results = [
-            compiled(
-                jax.random.fold_in(experiment.key(Stream.EVAL), batch),
-                model,
-                jnp.asarray(experiment.problems(Stream.EVAL, task, batch * size, size)),
-            )
+            compiled(model, *experiment.inputs(Stream.EVAL, task, batch, size))
             for batch in range(batches)
         ]
         return jax.tree.map(

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -149,6 +150,14 @@ class Experiment:
             [np.random.default_rng(s).permutation(size) for s in seeds]
         )
         return order[places - epochs[0] * size]
+
+    def inputs(
+        self, stream: Stream, task: Task, step: int, size: int
+    ) -> tuple[jax.Array, jax.Array]:
+        """The key and the `size` problems of a stream's step."""
+        done = step if stream is Stream.EVAL else step - 1  # Training counts from 1.
+        problems = self.problems(stream, task, done * size, size)
+        return jax.random.fold_in(self.key(stream), step), jnp.asarray(problems)
 
     def load_model(self) -> tuple[Backbone, Params]:
         """The model as it is before any training."""

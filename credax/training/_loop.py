@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 
 from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
@@ -118,18 +117,11 @@ class _Loop:
         return self.checkpoints.restore(step, self._init(params))
 
     def advance(self, state: TrainState, step: int) -> TrainState:
-        experiment, size, start = (
-            self.experiment,
-            self.config.batch_size,
-            time.perf_counter(),
+        start = time.perf_counter()
+        key, problems = self.experiment.inputs(
+            Stream.TRAIN, self.experiment.task, step, self.config.batch_size
         )
-        key = jax.random.fold_in(experiment.key(Stream.TRAIN), step)
-        problems = experiment.problems(
-            Stream.TRAIN, experiment.task, (step - 1) * size, size
-        )
-        state, metrics = self.trainer.update(
-            key, self.backbone, state, jnp.asarray(problems)
-        )
+        state, metrics = self.trainer.update(key, self.backbone, state, problems)
         metrics = jax.device_get(metrics)
         check_progress(state.learner, step)
         if metrics["train/skipped"]:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import filelock
 import jax
-import jax.numpy as jnp
 
 import credax
 from credax.rollout import demonstrate
@@ -38,20 +37,15 @@ def warm_start(
         trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
         return Batch.of(trajectory, weights=token_weights(trajectory, task.spec))
 
-    def inputs(step: int) -> tuple[jax.Array, jax.Array]:
-        stream, size = Stream.WARM_START, config.batch_size
-        problems = experiment.problems(stream, task, (step - 1) * size, size)
-        return jax.random.fold_in(experiment.key(stream), step), jnp.asarray(problems)
+    make_batch = jit_if_possible(task, examples)
+    learn = jit_if_possible(task, learner.step)
 
-    make_batch, learn = (
-        jit_if_possible(task, examples),
-        jit_if_possible(task, learner.step),
-    )
-    folder = (
-        cache
-        / "warm_start"
-        / _cache_key(experiment, backbone.frozen | params, make_batch(*inputs(1)))
-    )
+    def batch(step: int) -> Batch:
+        inputs = experiment.inputs(Stream.WARM_START, task, step, config.batch_size)
+        return make_batch(*inputs)
+
+    name = _cache_key(experiment, backbone.frozen | params, batch(1))
+    folder = cache / "warm_start" / name
     folder.mkdir(parents=True, exist_ok=True)
     # Runs that share a warm start wait for the first to finish it.
     with (
@@ -65,7 +59,7 @@ def warm_start(
                 f"warm start: {done} of {config.steps} steps found in {folder}"
             )
         for step in progress.track("warm start", done, config.steps):
-            state, metrics = learn(backbone, state, make_batch(*inputs(step)))
+            state, metrics = learn(backbone, state, batch(step))
             check_progress(state, step)
             progress.note(f"loss {metrics['loss']:.3f}")
             if step % config.checkpoint_every == 0 or step == config.steps:
@@ -87,6 +81,5 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
             first_batch.episodes.tokens.tolist(),
         ],
     ]
-    return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()[
-        :16
-    ]
+    text = json.dumps(ingredients, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
