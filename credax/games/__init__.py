@@ -1,6 +1,32 @@
 """Cooperative games: coalition masks in, attributions out."""
 
-from credax.games._exact import leave_one_out, shapley
-from credax.games._game import Attribution
+from credax.games._exact import (
+    leave_one_out,
+    leave_one_out_plan,
+    pairwise_interactions,
+    pairwise_interactions_plan,
+    shapley,
+    shapley_plan,
+)
+from credax.games._lasso import fit_lasso, lasso, lasso_plan
+from credax.games._owen import owen, owen_plan
+from credax.games._plan import Attribution, Plan
+from credax.games._sampled import sampled_shapley, sampled_shapley_plan
 
-__all__ = ["Attribution", "leave_one_out", "shapley"]
+__all__ = [
+    "Attribution",
+    "Plan",
+    "fit_lasso",
+    "lasso",
+    "lasso_plan",
+    "leave_one_out",
+    "leave_one_out_plan",
+    "owen",
+    "owen_plan",
+    "pairwise_interactions",
+    "pairwise_interactions_plan",
+    "sampled_shapley",
+    "sampled_shapley_plan",
+    "shapley",
+    "shapley_plan",
+]

@@ -9,12 +9,7 @@ import jax.numpy as jnp
 
 from credax._options import InputError, check_choice, check_fields
 from credax.credit import lapo_advantages
-from credax.games._exact import (
-    leave_one_out_masks,
-    leave_one_out_values,
-    shapley_masks,
-    shapley_values,
-)
+from credax.games import leave_one_out_plan, shapley_plan
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
 from credax.tasks import Task
@@ -103,8 +98,8 @@ class LAPO(_AnswerGain):
         if self.direction == "forward":
             prefixes = jnp.tri(turns + 1, turns, k=-1, dtype=bool)
             return jnp.diff(probes.answer_log_prob(trajectory, prefixes, blank=False))
-        worth = probes.answer_log_prob(trajectory, leave_one_out_masks(turns))
-        return leave_one_out_values(worth)
+        plan = leave_one_out_plan(turns)
+        return plan.attribute(probes.answer_log_prob(trajectory, plan.masks)).values
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -128,4 +123,5 @@ class ShapleyTurns(_AnswerGain):
             )
 
     def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:
-        return shapley_values(probes.answer_log_prob(trajectory, shapley_masks(turns)))
+        plan = shapley_plan(turns)
+        return plan.attribute(probes.answer_log_prob(trajectory, plan.masks)).values

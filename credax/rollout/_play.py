@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from credax._arrays import as_key
 from credax._options import InputError, check_range
 from credax.rollout._actors import Actor, Demonstrator, PolicyActor, View, where
 from credax.rollout._policy import Policy
@@ -65,10 +66,8 @@ def play_groups(
         raise InputError(
             f"problems must have shape [B], such as jnp.arange(8); got {problems.shape}"
         )
-    if not jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
-        key = jax.random.wrap_key_data(key)
     keys = jax.vmap(lambda k: jax.random.split(k, 1 + group_size))(
-        jax.random.split(key, len(problems))
+        jax.random.split(as_key(key), len(problems))
     )
     start = Start(
         problem=problems.repeat(group_size),

@@ -7,9 +7,6 @@ logits only for the answer. The two take turns, so that drift in the machine hit
 """
 
 import os
-import statistics
-import time
-from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,8 +18,8 @@ import transformers
 from absl import app, flags
 
 import credax.models
-from credax.games._exact import leave_one_out_masks, shapley_masks
-from experiments.benchmarks._report import report
+from credax import Plan, leave_one_out_plan, shapley_plan
+from experiments.benchmarks._report import report, spread, timed
 
 MODEL = flags.DEFINE_string(
     "model", "HuggingFaceTB/SmolLM2-135M-Instruct", "Checkpoint."
@@ -54,25 +51,8 @@ def peer_score(model: Any, contexts: Sequences, targets: Sequences) -> np.ndarra
     return np.array(scores)
 
 
-def timed(function: Callable[..., Any], *arguments: Any) -> tuple[np.ndarray, float]:
-    start = time.perf_counter()
-    result = np.asarray(function(*arguments))
-    return result, time.perf_counter() - start
-
-
-def spread(values: list[float]) -> dict[str, float]:
-    summary = {
-        "median": statistics.median(values),
-        "min": min(values),
-        "max": max(values),
-    }
-    return {name: round(value, 2) for name, value in summary.items()}
-
-
-def compare(
-    ours: Any, theirs: Any, masks: jax.Array, text: list[int]
-) -> dict[str, Any]:
-    contexts, targets = counterfactuals(np.asarray(masks), text)
+def compare(ours: Any, theirs: Any, plan: Plan, text: list[int]) -> dict[str, Any]:
+    contexts, targets = counterfactuals(np.asarray(plan.masks), text)
     _, first_call = timed(credax.models.score, ours, contexts, targets)
     rounds = []
     for _ in range(REPEATS.value):
@@ -105,8 +85,8 @@ def main(argv: list[str]) -> None:
         "cores": os.cpu_count(),
         "repeats": REPEATS.value,
         "versions": {name: version(name) for name in ("jax", "torch", "transformers")},
-        "leave_one_out_8_turns": compare(ours, theirs, leave_one_out_masks(8), text),
-        "shapley_6_turns": compare(ours, theirs, shapley_masks(6), text),
+        "leave_one_out_8_turns": compare(ours, theirs, leave_one_out_plan(8), text),
+        "shapley_6_turns": compare(ours, theirs, shapley_plan(6), text),
     }
     report(results)
 
