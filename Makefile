@@ -27,6 +27,7 @@ $(VENV)/.installed: setup.py | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.installed-dev: setup.py | $(BIN)/python
+$(VENV)/.installed-dev: setup.py Makefile | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-deps --ignore-requires-python verl==0.9.1
 	touch $@ $(VENV)/.installed

@@ -53,6 +53,19 @@ setup(
             "setuptools>=77",
             "tensorboard",
             "torch==2.13.0",
+            # Peers, for tests and benchmarks.
+            "scikit-learn",
+            "shapiq",
+            # What verl imports. The Makefile adds verl, whose pins would hold back
+            # transformers.
+            "cachetools",
+            "codetiming",
+            "datasets",
+            "hydra-core",
+            "peft",
+            "ray",
+            "tensordict>=0.8,<=0.10",
+            "torchdata",
         ],
     },
 )

@@ -1,6 +1,7 @@
 """Small models, tasks and methods that tests share."""
 
 import dataclasses
+import importlib.util
 import os
 from pathlib import Path
 
@@ -43,6 +44,13 @@ SMALL_RUN = {
 
 def skip_outside_ci(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def verl_module(name):
+    """verl is installed by `make test`, not by the `dev` extra."""
+    if not importlib.util.find_spec("verl"):
+        skip_outside_ci("verl is not installed; see docs/development.md")
+    return importlib.import_module(f"verl.{name}")
 
 
 def data_folder():

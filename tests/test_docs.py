@@ -1,17 +1,22 @@
 import dataclasses
+import inspect
 import json
+import os
 import re
 import runpy
+import subprocess
 import sys
 
 import nbclient
 import nbformat
 import pytest
+import torch
 
+import credax
 from credax.cli import main
 from credax.tasks import QA, Hops
 from credax.training import Config
-from tests.support import ROOT
+from tests.support import ROOT, verl_module
 
 
 def python_blocks(page):
@@ -33,6 +38,43 @@ def test_the_readme_example_gives_what_it_says(tmp_path):
     assert names["alone"].values.tolist() == [0, 0, 0]
     assert names["shared"].values.tolist() == [0.5, 0.5, 0]
     assert names["advantages"].shape == (2, 3)
+
+
+def test_the_examples_of_games_hold():
+    exec("\n".join(python_blocks("docs/games.md")), names := {})
+    assert names["one"].stderr.all()
+
+
+def test_verl_loads_and_calls_the_documented_estimator(tmp_path):
+    verl_module("protocol")
+    _, registration, call, *_ = python_blocks("docs/bridge.md")
+    (tmp_path / "credax_estimators.py").write_text(registration)
+    env = os.environ | {"VERL_USE_EXTERNAL_MODULES": "credax_estimators"}
+    done = subprocess.run([sys.executable, "-c", call], cwd=tmp_path, env=env)
+    assert done.returncode == 0
+
+
+@pytest.mark.usefixtures("smol")
+def test_the_documented_lapo_step_favours_the_useful_search():
+    layout, _, _, lapo, shapley = python_blocks("docs/bridge.md")
+    exec("\n".join([layout, lapo, shapley]), names := {})
+    assert names["shares"][0, 0].argmax() == 1
+    after = [
+        names["log_probs"](names["prompt"], row) for row in names["responses"].tolist()
+    ]
+    gained = (torch.stack(after) - names["taken"]) * names["advantages"]
+    assert gained.sum() > 0
+
+
+def test_every_pure_function_has_a_doctest_and_a_place_in_the_manual():
+    manual = "".join(
+        (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+        for page in ("games", "estimators")
+    )
+    for name, function in inspect.getmembers(credax, inspect.isfunction):
+        if name in credax.__all__:
+            assert ">>>" in function.__doc__, name
+            assert f"`{name.removesuffix('_plan')}`" in manual, name
 
 
 def test_the_documented_method_and_task_train(tmp_path, monkeypatch):

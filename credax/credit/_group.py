@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from credax._arrays import as_mask, as_values
 from credax._options import check_choice
-from credax.credit._masked import as_mask, as_values, centre, count, standardise
+from credax.credit._masked import centre, count, standardise
 
 
 def grpo_advantages(
@@ -32,6 +33,30 @@ def grpo_advantages(
     check_choice("ddof", ddof, (0, 1))
     rewards = as_values("rewards", rewards, "G")
     return standardise(rewards, as_mask("mask", mask, rewards.shape), ddof)
+
+
+def dr_grpo_advantages(rewards: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:
+    """Subtracts the group's mean, and does not divide: `R - mean`.
+
+    This is half of Dr. GRPO. The other half is `aggregation_weights(mode="constant")`.
+
+    Args:
+        rewards: Episode returns, shape `[..., G]`.
+        mask: True for real rollouts, shape `[..., G]`.
+
+    Returns:
+        Float32 advantages, shape `[..., G]`; exactly 0 for padding, a tied group, a
+        lone rollout and an empty group.
+
+    Examples:
+        >>> dr_grpo_advantages([3.0, 0.0, 0.0])
+        Array([ 2., -1., -1.], dtype=float32)
+
+    References:
+        Liu et al., "Understanding R1-Zero-like training", arXiv:2503.20783.
+    """
+    rewards = as_values("rewards", rewards, "G")
+    return centre(rewards, as_mask("mask", mask, rewards.shape))
 
 
 def rloo_advantages(rewards: ArrayLike, mask: ArrayLike | None = None) -> jax.Array:

@@ -1,14 +1,13 @@
 """LAPO: turn gains, squashed, standardised and gated, added to GRPO's advantage."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from credax._arrays import as_mask, as_values
 from credax._options import InputError
 from credax.credit._group import grpo_advantages
-from credax.credit._masked import EPSILON, as_mask, as_values, median, standardise
+from credax.credit._masked import EPSILON, median, pooled, standardise
 
 
 def lapo_process_credit(
@@ -36,9 +35,7 @@ def lapo_process_credit(
     """
     gains = as_values("gains", gains, "G, T")
     shape = gains.shape
-    pooled = (*shape[:-2], math.prod(shape[-2:]))
-    eligible = as_mask("eligible", eligible, shape).reshape(pooled)
-    gains = gains.reshape(pooled)
+    gains, eligible = pooled(gains), pooled(as_mask("eligible", eligible, shape))
     gains = jnp.where(eligible & jnp.isfinite(gains), gains, 0.0)
 
     scale = median(jnp.abs(gains), jnp.abs(gains) > EPSILON) + EPSILON

@@ -1,52 +1,69 @@
 """Masked float32 statistics along the last axis."""
 
+import math
+
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
-
-from credax._options import InputError
 
 EPSILON = 1e-6
 
 
-def as_values(name: str, values: ArrayLike, axes: str) -> jax.Array:
-    """Float32 values that have at least the trailing `axes`, such as `"G, T"`."""
-    values = jnp.asarray(values, jnp.float32)
-    if values.ndim < len(axes.split(",")):
-        raise InputError(f"{name} must have shape [..., {axes}], got {values.shape}")
-    return values
-
-
-def as_mask(name: str, mask: ArrayLike | None, shape: tuple[int, ...]) -> jax.Array:
-    """A boolean mask of exactly `shape`; all True by default."""
-    mask = jnp.ones(shape, bool) if mask is None else jnp.asarray(mask, bool)
-    if mask.shape != shape:
-        raise InputError(f"{name} must have shape {shape}, got {mask.shape}")
-    return mask
+def pooled(values: jax.Array) -> jax.Array:
+    """Merges the last two axes, for statistics over all the turns of a group."""
+    return values.reshape(*values.shape[:-2], math.prod(values.shape[-2:]))
 
 
 def count(mask: jax.Array) -> jax.Array:
     return mask.sum(-1, keepdims=True)
 
 
-def centre(values: jax.Array, mask: jax.Array) -> jax.Array:
+def last(mask: jax.Array) -> jax.Array:
+    """True only at the last True entry."""
+    return mask & (mask.cumsum(-1) == count(mask))
+
+
+def mean(values: jax.Array, votes: jax.Array) -> jax.Array:
+    """The mean, with the last axis kept; exact for ties, and 0 for no values.
+
+    `votes` is a mask, or how much each value counts.
+    """
+    origin, offsets = _offsets(values, votes)
+    return origin + _average(offsets, votes)
+
+
+def centre(values: jax.Array, votes: jax.Array) -> jax.Array:
     """Subtracts the mean; exactly 0 for padding and when all values tie."""
-    # Measuring from one real value lets ties cancel without rounding residue.
-    origin = jnp.max(values, -1, where=mask, initial=-jnp.inf, keepdims=True)
-    offsets = jnp.where(mask, values - origin, 0.0)
-    mean = offsets.sum(-1, keepdims=True) / jnp.maximum(count(mask), 1)
-    return jnp.where(mask, offsets - mean, 0.0)
+    offsets = _offsets(values, votes)[1]
+    return jnp.where(votes > 0, offsets - _average(offsets, votes), 0.0)
 
 
-def standardise(values: jax.Array, mask: jax.Array, ddof: int) -> jax.Array:
-    """`(x - mean) / (std + 1e-6)`, with a two-pass variance."""
-    centred = centre(values, mask)
-    squares = jnp.square(centred).sum(-1, keepdims=True)
-    std = jnp.sqrt(squares / jnp.maximum(count(mask) - ddof, 1))
-    return jnp.where(mask, centred / (std + EPSILON), 0.0)
+def standardise(
+    values: jax.Array,
+    votes: jax.Array,
+    ddof: int,
+    *,
+    epsilon: float = EPSILON,
+    added_variance: float = 0.0,
+) -> jax.Array:
+    """`(x - mean) / (sqrt(var + added_variance) + epsilon)`, in two passes."""
+    centred = centre(values, votes)
+    variance = _average(jnp.square(centred), votes, ddof) + added_variance
+    return jnp.where(votes > 0, centred / (jnp.sqrt(variance) + epsilon), 0.0)
 
 
 def median(values: jax.Array, mask: jax.Array) -> jax.Array:
     """The median, with the last axis kept; 0 where nothing is selected."""
     middle = jnp.nanmedian(jnp.where(mask, values, jnp.nan), axis=-1, keepdims=True)
     return jnp.where(count(mask) > 0, middle, 0.0)
+
+
+def _offsets(values: jax.Array, votes: jax.Array) -> tuple[jax.Array, jax.Array]:
+    # Measuring from one real value lets ties cancel without rounding residue.
+    origin = jnp.max(values, -1, where=votes > 0, initial=-jnp.inf, keepdims=True)
+    origin = jnp.where(count(votes) > 0, origin, 0.0)
+    return origin, jnp.where(votes > 0, values - origin, 0.0)
+
+
+def _average(values: jax.Array, votes: jax.Array, ddof: int = 0) -> jax.Array:
+    weighted = values if votes.dtype == bool else values * votes
+    return weighted.sum(-1, keepdims=True) / jnp.maximum(count(votes) - ddof, 1)

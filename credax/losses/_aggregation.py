@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._options import check_choice, check_range
-from credax.credit._masked import as_values
+from credax._arrays import as_values, check_number
+from credax._options import check_choice
 
 AGGREGATIONS = ("token_mean", "sequence_mean", "sequence_sum", "constant")
 
@@ -43,7 +43,7 @@ def aggregation_weights(
     check_choice("aggregation", mode, AGGREGATIONS)
     mask = as_values("action_mask", action_mask, "L") != 0
     max_length = mask.shape[-1] if max_length is None else max_length
-    check_range("max_length", max_length, 1)
+    check_number("max_length", max_length, 1)
     lengths = mask.sum(-1, keepdims=True, dtype=jnp.float32)
     sequences = (lengths > 0).sum(dtype=jnp.float32)
     denominator = {

@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._options import InputError, check_choice, check_range
-from credax.credit._masked import as_mask
+from credax._arrays import as_array, as_mask, as_values, check_number
+from credax._options import check_choice
+from credax.credit._masked import mean
 
 KL_ESTIMATORS = ("k1", "k2", "k3")
+RATIOS = ("token", "sequence")
 _MAX_LOG_RATIO = 20.0
 _MAX_K3 = 10.0
 
@@ -21,11 +23,17 @@ def clipped_surrogate(
     clip_low: float = 0.2,
     clip_high: float = 0.2,
     dual_clip: float | None = None,
+    ratio: str = "token",
 ) -> jax.Array:
     """PPO's loss per token: `max(-A r, -A clip(r, 1 - clip_low, 1 + clip_high))`.
 
     `r = exp(log_prob - old_log_prob)`, with the exponent clamped to 20 either way.
     Gradients flow through `log_prob` alone.
+
+    With `ratio="sequence"` the exponent is its mean over the sequence's action tokens,
+    so a sequence is clipped whole. Each token keeps its own gradient (GSPO-token), so
+    advantages may differ by turn. With one advantage per sequence and `sequence_mean`
+    aggregation, loss and gradient are GSPO's. Its clips are tiny: 3e-4 and 4e-4.
 
     Args:
         log_prob: Of the sampled tokens under the current policy, shape `[..., L]`.
@@ -35,6 +43,7 @@ def clipped_surrogate(
         clip_low: How far below 1 the ratio may fall.
         clip_high: How far above 1 it may rise; DAPO uses 0.28.
         dual_clip: If given, above 1: caps the loss at `-dual_clip * A` where `A < 0`.
+        ratio: `token`, or `sequence` for GSPO.
 
     Returns:
         Float32 losses, shape `[..., L]`. Masked tokens have loss and gradient exactly
@@ -46,18 +55,23 @@ def clipped_surrogate(
 
     References:
         Schulman et al., "Proximal policy optimization", arXiv:1707.06347.
+        Zheng et al., "Group sequence policy optimization", arXiv:2507.18071.
     """
-    check_range("clip_low", clip_low, 0, 1)
-    check_range("clip_high", clip_high, 0)
+    check_number("clip_low", clip_low, 0, 1)
+    check_number("clip_high", clip_high, 0)
+    check_choice("ratio", ratio, RATIOS)
     new, old, advantage = _select(
         action_mask, log_prob, old_log_prob=old_log_prob, advantages=advantages
     )
-    ratio = jnp.exp(_log_ratio(new, old))
-    clipped = jnp.clip(ratio, 1 - clip_low, 1 + clip_high)
-    loss = jnp.maximum(-advantage * ratio, -advantage * clipped)
+    r = jnp.exp(
+        log_ratio(new, old, as_mask("action_mask", action_mask, new.shape), ratio)
+    )
+    loss = jnp.maximum(
+        -advantage * r, -advantage * jnp.clip(r, 1 - clip_low, 1 + clip_high)
+    )
     if dual_clip is None:
         return loss
-    check_range("dual_clip", dual_clip, 1, strict=True)
+    check_number("dual_clip", dual_clip, 1, strict=True)
     return jnp.where(advantage < 0, jnp.minimum(loss, -dual_clip * advantage), loss)
 
 
@@ -101,7 +115,7 @@ def kl_penalty(
     new, reference = _select(
         action_mask, log_prob, reference_log_prob=reference_log_prob
     )
-    d = _log_ratio(new, reference)
+    d = _clamped(new, reference)
     estimate = {
         "k1": d,
         "k2": d**2 / 2,
@@ -110,10 +124,18 @@ def kl_penalty(
     if old_log_prob is None:
         return estimate
     _, old = _select(action_mask, log_prob, old_log_prob=old_log_prob)
-    return estimate * jnp.exp(_log_ratio(new, old))
+    return estimate * jnp.exp(_clamped(new, old))
 
 
-def _log_ratio(new: jax.Array, old: jax.Array) -> jax.Array:
+def log_ratio(new: jax.Array, old: jax.Array, mask: jax.Array, ratio: str) -> jax.Array:
+    """The log of the ratio that is clipped, for each token."""
+    if ratio == "sequence":
+        own_gradient = new - jax.lax.stop_gradient(new)
+        return _clamped(own_gradient, jax.lax.stop_gradient(mean(old - new, mask)))
+    return _clamped(new, old)
+
+
+def _clamped(new: jax.Array, old: jax.Array) -> jax.Array:
     return jnp.clip(new - old, -_MAX_LOG_RATIO, _MAX_LOG_RATIO)
 
 
@@ -121,12 +143,9 @@ def _select(
     action_mask: ArrayLike | None, log_prob: ArrayLike, **constants: ArrayLike
 ) -> list[jax.Array]:
     """Zeroes masked entries before any `exp`, and stops the constants' gradients."""
-    arrays = [jnp.asarray(log_prob, jnp.float32)]
+    arrays = [as_array("log_prob", log_prob, jnp.float32)]
     shape = arrays[0].shape
     for name, constant in constants.items():
-        array = jnp.asarray(constant, jnp.float32)
-        if array.shape != shape:
-            raise InputError(f"{name} must have shape {shape}, got {array.shape}")
-        arrays.append(jax.lax.stop_gradient(array))
+        arrays.append(jax.lax.stop_gradient(as_values(name, constant, shape)))
     mask = as_mask("action_mask", action_mask, shape)
     return [jnp.where(mask, array, 0.0) for array in arrays]

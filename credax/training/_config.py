@@ -9,7 +9,7 @@ from typing import Any
 
 from credax._options import InputError, check_choice, check_fields, check_range
 from credax.losses._aggregation import AGGREGATIONS
-from credax.losses._policy import KL_ESTIMATORS
+from credax.losses._policy import KL_ESTIMATORS, RATIOS
 from credax.models._config import DTYPES
 
 
@@ -69,6 +69,7 @@ class LossConfig:
     clip_low: float = 0.2
     clip_high: float = 0.2
     dual_clip: float | None = None
+    ratio: str = "token"
     kl_weight: float = 0.05
     kl_estimator: str = "k3"
     kl_times_ratio: bool = False
@@ -78,6 +79,7 @@ class LossConfig:
     def __post_init__(self) -> None:
         check_choice("loss.aggregation", self.aggregation, AGGREGATIONS)
         check_choice("loss.kl_estimator", self.kl_estimator, KL_ESTIMATORS)
+        check_choice("loss.ratio", self.ratio, RATIOS)
         check_range("loss.clip_low", self.clip_low, 0, 1)
         check_fields(self, "loss.", clip_high=0, entropy_weight=0)
         check_fields(self, "loss.", kl_weight=0, kl_reward_weight=0)

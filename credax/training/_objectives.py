@@ -5,7 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from credax.credit._masked import pooled
 from credax.losses import aggregation_weights, clipped_surrogate, kl_penalty
+from credax.losses._policy import log_ratio
 from credax.rollout._policy import ActionScores
 from credax.tasks import Spec
 from credax.training._batches import Batch
@@ -28,10 +30,10 @@ def token_weights(
 ) -> jax.Array:
     """Aggregation weights `[B, G, C, L]`; an episode's contexts are one sequence."""
     mask = trajectory.action_mask
-    sequences = mask.reshape(*mask.shape[:-2], -1)
-    return aggregation_weights(
-        sequences, mode=mode, max_length=action_limit(spec)
-    ).reshape(mask.shape)
+    weights = aggregation_weights(
+        pooled(mask), mode=mode, max_length=action_limit(spec)
+    )
+    return weights.reshape(mask.shape)
 
 
 def imitation_loss(scores: ActionScores, batch: Batch) -> tuple[jax.Array, Metrics]:
@@ -42,11 +44,9 @@ def policy_loss(
     config: LossConfig, scores: ActionScores, batch: Batch
 ) -> tuple[jax.Array, Metrics]:
     """The clipped surrogate, plus the KL term, less the entropy bonus."""
-    given, mask, old = (
-        batch.per_token,
-        batch.episodes.action_mask,
-        batch.episodes.log_prob,
-    )
+    # An episode's contexts are one sequence.
+    scores, given = jax.tree.map(pooled, (scores, batch.per_token))
+    mask, old = pooled(batch.episodes.action_mask), pooled(batch.episodes.log_prob)
     loss = clipped_surrogate(
         scores.log_prob,
         old,
@@ -55,9 +55,10 @@ def policy_loss(
         clip_low=config.clip_low,
         clip_high=config.clip_high,
         dual_clip=config.dual_clip,
+        ratio=config.ratio,
     )
     loss -= config.entropy_weight * scores.entropy
-    ratio = jnp.exp(scores.log_prob - old)
+    ratio = jnp.exp(log_ratio(scores.log_prob, old, mask, config.ratio))
     watched = {
         "entropy": scores.entropy,
         "log_prob_gap": jnp.abs(scores.log_prob - old),

@@ -9,15 +9,16 @@ import pytest
 from credax.methods import GRPO, Credit, Method
 from credax.models import add_lora
 from credax.rollout import Policy, demonstrate, play
+from credax.rollout._policy import ActionScores
 from credax.tasks import Hops
-from credax.training import OptimizerConfig
+from credax.training import LossConfig, OptimizerConfig
 from credax.training._batches import Batch
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import Learner, make_optimizer
-from credax.training._objectives import imitation_loss, token_weights
+from credax.training._objectives import imitation_loss, policy_loss, token_weights
 from credax.training._parameters import split_model
 from credax.training._trainer import Trainer
-from tests.support import QA_OPTIONS, small_config, small_qa, tiny_model
+from tests.support import QA_OPTIONS, Relay, small_config, small_qa, tiny_model
 
 KEY = jax.random.key(0)
 TASK = Hops(num_entities=4, max_hops=2, max_searches=2, legal_only=True)
@@ -142,6 +143,22 @@ def test_the_kl_in_the_reward_reaches_the_method_but_not_the_logged_reward():
 def test_later_epochs_are_clipped():
     _, metrics = update(epochs=3, optimizer={"learning_rate": 0.05, "warmup_steps": 0})
     assert metrics["train/clip_fraction"] > 0
+
+
+def test_the_sequence_ratio_spans_all_the_contexts_of_an_episode():
+    episodes = jax.jit(
+        lambda: play(KEY, Policy(tiny_model(6)), Relay(), jnp.arange(1))
+    )()
+    mask = episodes.action_mask
+    batch = Batch.of(episodes, advantages=1.0 * mask, weights=mask / 2, mean=mask / 2)
+    # The sender's ratio rises as far as the receiver's falls.
+    log_prob = batch.episodes.log_prob + jnp.array([[1.0], [-1.0]])
+    scores = ActionScores(log_prob, jnp.zeros_like(log_prob))
+    by_token, _ = policy_loss(LossConfig(), scores, batch)
+    by_sequence, metrics = policy_loss(LossConfig(ratio="sequence"), scores, batch)
+    np.testing.assert_allclose(by_token, -(1.2 + np.exp(-1)) / 2, rtol=1e-5)
+    np.testing.assert_allclose(by_sequence, -1, rtol=1e-5)
+    assert metrics["clip_fraction"] == 0
 
 
 def test_lora_in_bfloat16_trains_only_float32_adapters():

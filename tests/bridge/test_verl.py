@@ -1,0 +1,122 @@
+"""credax's rules, through the bridge, beside the installed verl's."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+import torch
+
+import credax
+from credax.bridge import Layout, verl_estimator
+from tests.support import verl_module
+
+close = functools.partial(np.testing.assert_allclose, atol=2e-5)
+
+
+@pytest.fixture(scope="module")
+def algos():
+    return verl_module("trainer.ppo.core_algos")
+
+
+@pytest.fixture
+def batch():
+    """Shuffled groups of unequal size, with tool output between the turns."""
+    rng = np.random.default_rng(0)
+    uids = rng.permutation(np.repeat(["q7", "q1", "q30"], [2, 5, 4])).astype(object)
+    mask = rng.random((11, 16)) < 0.6
+    mask[:, 0] = True
+    rewards, values = torch.tensor(rng.normal(size=(2, 11, 16)), dtype=torch.float32)
+    return rewards * torch.tensor(mask), torch.tensor(mask).long(), uids, values
+
+
+@pytest.mark.parametrize(
+    ("rule", "name", "options"),
+    [
+        (credax.grpo_advantages, "grpo", {}),
+        (credax.dr_grpo_advantages, "grpo", {"norm_adv_by_std_in_grpo": False}),
+        (credax.rloo_advantages, "rloo", {}),
+    ],
+)
+def test_episode_rules(algos, batch, rule, name, options):
+    rewards, mask, uids, _ = batch
+    ours = verl_estimator(lambda turns, played: rule(turns.sum(-1), played.any(-1)))
+    theirs = algos.get_adv_estimator_fn(name)
+    close(ours(rewards, mask, uids)[0], theirs(rewards, mask, uids, **options)[0])
+
+
+def test_token_rules(algos, batch):
+    rewards, mask, uids, values = batch
+    config = verl_module("trainer.config").AlgoConfig(gamma=0.9)
+    theirs = algos.get_adv_estimator_fn("reinforce_plus_plus")(rewards, mask, config)
+    close(credax.reinforce_pp_advantages(rewards, mask, gamma=0.9), theirs[0])
+    close(credax.returns_to_go(rewards, mask, gamma=0.9), theirs[1])
+
+    layout = Layout(mask, uids)
+    returns = layout.turn_rewards(rewards).sum(-1)
+    ours = credax.reinforce_pp_baseline_advantages(returns, layout.action_mask)
+    theirs = algos.get_adv_estimator_fn("reinforce_plus_plus_baseline")
+    close(layout.ungroup(ours), theirs(rewards, mask, uids)[0])
+
+    ours = credax.gae(rewards, values, mask, gamma=0.9, lam=0.8)
+    white, targets = algos.compute_gae_advantage_return(rewards, values, mask, 0.9, 0.8)
+    close(credax.whiten(ours.advantages, mask), white * mask)
+    close(ours.targets, targets * mask)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("vanilla", {"dual_clip": 3.0}), ("gspo", {"ratio": "sequence"})],
+)
+@pytest.mark.parametrize(
+    ("mode", "their_mode"),
+    [
+        ("token_mean", "token-mean"),
+        ("sequence_mean", "seq-mean-token-mean"),
+        ("sequence_sum", "seq-mean-token-sum"),
+    ],
+)
+def test_losses_and_their_gradients(algos, batch, name, options, mode, their_mode):
+    advantages, mask, _, noise = batch
+    old, new = -torch.ones_like(noise), (noise - 1).requires_grad_()
+    config = verl_module("workers.config").ActorConfig(
+        strategy="fsdp", rollout_n=1, use_dynamic_bsz=True, clip_ratio_high=0.28
+    )
+    expected, _ = algos.get_policy_loss_fn(name)(
+        old, new, advantages, mask, their_mode, config
+    )
+    expected.backward()
+
+    def loss(new):
+        losses = credax.clipped_surrogate(
+            new, old, advantages, mask, clip_high=0.28, **options
+        )
+        return (credax.aggregation_weights(mask, mode=mode) * losses).sum()
+
+    value, gradient = jax.value_and_grad(loss)(new.detach().numpy())
+    close(value, expected.item())
+    close(gradient, new.grad)
+
+
+@pytest.mark.parametrize("estimator", ["k1", "k2", "k3"])
+def test_kl_estimators(algos, batch, estimator):
+    new, _, _, reference = batch
+    close(
+        credax.kl_penalty(new, reference, estimator=estimator),
+        algos.kl_penalty(new, reference, estimator),
+    )
+
+
+def test_the_documented_differences_are_real(algos):
+    """verl gives a lone rollout its reward, and a tied group rounding residue."""
+    rewards, mask, uids = torch.full((8, 1), 0.7), torch.ones(8, 1), [0] * 7 + [1]
+    theirs = algos.get_adv_estimator_fn("grpo")(rewards, mask, uids)[0]
+    assert theirs.all() and theirs[-1] == pytest.approx(0.7, abs=1e-5)
+    layout = Layout(mask, uids)
+    returns = layout.turn_rewards(rewards).sum(-1)
+    assert not credax.grpo_advantages(returns, layout.episode_mask).any()
+
+
+def test_a_batch_without_groups_is_refused(batch):
+    with pytest.raises(ValueError, match="no uid"):
+        verl_estimator(credax.turn_rloo_advantages)(*batch[:2], config=None)
