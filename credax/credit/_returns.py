@@ -1,12 +1,16 @@
 """Discounted sums along tokens or turns, which step over whatever is masked."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from credax._arrays import as_mask, as_values, check_number
+
+_CPU_ROWS = 8
 
 
 class GAE(NamedTuple):
@@ -104,9 +108,8 @@ def discount(rewards: jax.Array, mask: jax.Array, gamma: float) -> jax.Array:
         total = jnp.where(real, reward + gamma * later, later).astype(jnp.float32)
         return total, total
 
-    steps = [jnp.moveaxis(x, -1, 0) for x in (rewards, mask)]
     start = jnp.zeros(rewards.shape[:-1], jnp.float32)
-    return jnp.moveaxis(jax.lax.scan(step, start, steps, reverse=True)[1], 0, -1)
+    return _scan_back(step, start, [rewards, mask])
 
 
 @jax.jit
@@ -129,7 +132,26 @@ def _gae(
         advantage = advantage.astype(jnp.float32)
         return (jnp.where(real, value, next_value), advantage), advantage
 
-    steps = [jnp.moveaxis(x, -1, 0) for x in (rewards, values, mask)]
     start = (final_value, jnp.zeros_like(final_value))
-    advantages = jnp.moveaxis(jax.lax.scan(step, start, steps, reverse=True)[1], 0, -1)
+    advantages = _scan_back(step, start, [rewards, values, mask])
     return GAE(*(jnp.where(mask, x, 0.0) for x in (advantages, advantages + values)))
+
+
+def _scan_back(
+    step: Callable[..., Any], start: Any, arrays: list[jax.Array]
+) -> jax.Array:
+    """Scans a scalar `step` from the end of each row of `[..., L]` arrays."""
+    shape = arrays[0].shape
+    count = math.prod(shape[:-1])
+    starts = jax.tree.map(jnp.ravel, start)
+    rows = starts, [x.reshape(count, shape[-1]) for x in arrays]
+
+    def scan(row: Any) -> jax.Array:
+        return jax.lax.scan(step, *row, reverse=True)[1]
+
+    def in_blocks(rows: Any) -> jax.Array:
+        return jax.lax.map(scan, rows, batch_size=_CPU_ROWS)
+
+    # A few rows at a time stay in a CPU's cache; an accelerator wants them all at once.
+    scanned = jax.lax.platform_dependent(rows, cpu=in_blocks, default=jax.vmap(scan))
+    return scanned.reshape(shape)
