@@ -61,11 +61,13 @@ setup(
             "cachetools",
             "codetiming",
             "datasets",
+            "fastapi",
             "hydra-core",
             "peft",
             "ray",
             "tensordict>=0.8,<=0.10",
             "torchdata",
+            "uvicorn",
         ],
     },
 )

@@ -1,11 +1,12 @@
 """Turns what users pass into JAX arrays, and checks shapes and numbers on entry."""
 
 import math
-import numbers
+import operator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from credax._options import InputError, check_range
 
@@ -50,6 +51,18 @@ def as_ids(name: str, ids: Any, axes: str | tuple[int, ...]) -> jax.Array:
     return _check_shape(name, ids.astype(jnp.int32), axes)
 
 
+def as_labels(name: str, labels: Any, axes: str | tuple[int, ...]) -> jax.Array:
+    """Integers that are equal where `labels` are, which may be 64-bit or text."""
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(labels)):
+        try:
+            given = np.asarray(from_torch(labels))
+        except ValueError as error:
+            raise InputError(f"{name} must be a rectangular array: {error}") from error
+        if given.dtype.kind in "iuUS":
+            labels = np.unique(given, return_inverse=True)[1].reshape(given.shape)
+    return as_ids(name, labels, axes)
+
+
 def as_key(key: Any) -> jax.Array:
     """Typed keys, from `jax.random.key` or from the older `PRNGKey`."""
     dtype = getattr(key, "dtype", None)
@@ -68,11 +81,16 @@ def check_number(
         check_range(name, value, low, high, strict=strict)
 
 
-def check_size(name: str, value: Any) -> None:
-    """Requires a positive integer that is known while tracing: it sets a shape."""
-    if not isinstance(value, numbers.Integral):
-        raise InputError(f"{name} must be an int, and static under jit; got {value!r}")
-    check_range(name, int(value), 1)
+def as_size(name: str, value: Any) -> int:
+    """A positive integer that is known while tracing, since it sets a shape."""
+    try:
+        size = operator.index(value)
+    except TypeError:
+        raise InputError(
+            f"{name} must be an int, and static under jit; got {value!r}"
+        ) from None
+    check_range(name, size, 1)
+    return size
 
 
 def _check_shape(name: str, array: jax.Array, axes: str | tuple[int, ...]) -> jax.Array:

@@ -1,6 +1,7 @@
 """Counterfactual token sequences for a flat batch, scored by any model."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -83,6 +84,12 @@ class AnswerGame:
 
         if answered is None:
             answered = last(layout.turn_mask) & ~layout.observed
+            if layout.turn_mask.any() and not answered.any():
+                warnings.warn(
+                    "no episode seems to answer, since tokens follow every last "
+                    "action; if they are only a chat template's, pass answered=",
+                    stacklevel=2,
+                )
         shown = layout.turn_mask & (
             as_mask("answered", answered, shape).cumsum(-1) == 0
         )

@@ -1,14 +1,14 @@
 """Where each row and token of a flat batch lies among groups and turns."""
 
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sized
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._arrays import from_torch, is_torch
+from credax._arrays import as_size, from_torch, is_torch
 from credax._options import InputError
 
 
@@ -27,6 +27,8 @@ class Layout:
             `num_generations`.
         token_mask: 1 on all real tokens, tool output included, shape `[rows, L]`.
             Without it, whatever follows an episode's last action is taken for padding.
+        max_turns: Fixes `T`, so that JAX need not compile for each batch's longest
+            episode.
 
     Attributes:
         episode_mask: True for real rollouts, `[B, G]`.
@@ -47,11 +49,12 @@ class Layout:
         response_mask: Any,
         group_ids: Iterable[Hashable] | int,
         token_mask: Any = None,
+        *,
+        max_turns: int | None = None,
     ):
         self._like = response_mask
         acted = self._acted = as_flat_mask("response_mask", response_mask)
         real = acted[:, ::-1].cumsum(-1)[:, ::-1] > 0
-        self._knows_padding = token_mask is not None
         if token_mask is not None:
             real = as_flat_mask("token_mask", token_mask, acted.shape)
             if (stray := (acted & ~real).any(-1)).any():
@@ -60,10 +63,16 @@ class Layout:
                 )
         starts = acted & ~np.pad(acted, [(0, 0), (1, 0)])[:, :-1]
         self._real, self._turn = real, np.where(real, starts.cumsum(-1) - 1, -1)
+        self._paid = acted if token_mask is None else self._turn >= 0
         self._slots = _slots(group_ids, len(acted))
 
         turns = starts.sum(-1)
-        self._played = np.arange(max(turns.max(), 1)) < turns[:, None]
+        if max_turns is not None and turns.max() > as_size("max_turns", max_turns):
+            raise InputError(
+                f"row {turns.argmax()} has {turns.max()} turns, but max_turns is "
+                f"{max_turns}"
+            )
+        self._played = np.arange(max_turns or max(turns.max(), 1)) < turns[:, None]
         self.turn_mask = self.group(self._played)
         self.episode_mask = self.turn_mask.any(-1)
         self.action_mask = self.group(acted)
@@ -79,7 +88,10 @@ class Layout:
         shape = tuple(index.max() + 1 for index in self._slots)
         grouped = np.zeros(shape + values.shape[1:], values.dtype)
         grouped[self._slots] = values
-        return jnp.asarray(grouped)
+        result = jnp.asarray(grouped)
+        if grouped.dtype.kind in "iu" and not np.array_equal(result, grouped):
+            raise InputError("values do not fit 32 bits; renumber them with np.unique")
+        return result
 
     def ungroup(self, values: Any) -> Any:
         """Rearranges `[B, G, ...]` values to `[rows, ...]`, in the batch's order."""
@@ -148,16 +160,15 @@ class Layout:
         ]
 
     def _counted(self, rewards: np.ndarray) -> np.ndarray:
-        if self._knows_padding:
-            return rewards
-        lost = ~self._acted & np.isfinite(rewards) & (rewards != 0)
+        present = self._acted | np.isfinite(rewards)
+        lost = ~self._paid & present & (rewards != 0)
         if (rows := lost.any(-1) & self._played[:, 0]).any():
             warnings.warn(
                 f"row {rows.argmax()} has a reward where response_mask is 0, which is "
-                "ignored; give Layout a token_mask to count rewards on tool output",
+                "ignored; it counts only after an action, and inside a token_mask",
                 stacklevel=3,
             )
-        return np.where(self._acted, rewards, 0)
+        return np.where(self._paid & present, rewards, 0)
 
     def _sum_turns(self, values: np.ndarray) -> np.ndarray:
         rows, places = np.nonzero(self._turn >= 0)
@@ -209,7 +220,8 @@ def _slots(group_ids: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
         if group_ids < 1 or rows % group_ids:
             raise InputError(f"{rows} rows do not make groups of {group_ids}")
         return np.divmod(np.arange(rows), group_ids)
-    if getattr(group_ids, "ndim", 1) != 1 or len(group_ids) != rows:
+    flat = isinstance(group_ids, Sized) and getattr(group_ids, "ndim", 1) == 1
+    if not flat or len(group_ids) != rows:
         raise InputError(
             f"group_ids must have shape ({rows},), or be the size of a group; got "
             f"{tuple(np.shape(group_ids))}"
@@ -219,8 +231,8 @@ def _slots(group_ids: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     members: dict[Hashable, list[int]] = {}
     for row, label in enumerate(labels):
         label = label.item() if hasattr(label, "item") else label
-        if label is None or label != label:
-            raise InputError(f"group_ids has no id for row {row}")
+        if label is None or label != label or not isinstance(label, Hashable):
+            raise InputError(f"group_ids has no usable id for row {row}")
         members.setdefault(label, []).append(row)
     group, place = np.zeros((2, rows), int)
     for index, its_rows in enumerate(members.values()):

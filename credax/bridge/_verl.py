@@ -8,10 +8,13 @@ import numpy as np
 
 from credax._options import InputError
 from credax.bridge._layout import Layout
+from credax.credit import dr_grpo_advantages, grpo_advantages, rloo_advantages
+
+_EPISODE_RULES = (dr_grpo_advantages, grpo_advantages, rloo_advantages)
 
 
 def verl_estimator(
-    rule: Callable[[jax.Array, jax.Array], Any],
+    rule: Callable[[jax.Array, jax.Array], Any], *, max_turns: int | None = None
 ) -> Callable[..., tuple[Any, Any]]:
     """Wraps a turn-level rule for verl's `register_adv_est`.
 
@@ -22,6 +25,7 @@ def verl_estimator(
         rule: Maps turn rewards and the turn mask, `[B, G, T]` each, to advantages of
             shape `[B, G, T]` or `[B, G]`. Bind its options with `functools.partial`;
             verl's config, `algorithm.gamma` included, is not read.
+        max_turns: As for `Layout`.
 
     Returns:
         A function of `token_level_rewards`, `response_mask` and `index`. It returns the
@@ -34,13 +38,19 @@ def verl_estimator(
         >>> estimator(rewards, mask, index=["q", "q"])[0].tolist()
         [[2.0, 0.0, 1.0], [-2.0, -2.0, 0.0]]
     """
+    if getattr(rule, "func", rule) in _EPISODE_RULES:
+        raise InputError(
+            "this rule takes returns, not turn rewards; wrap it as "
+            "lambda rewards, mask: rule(rewards.sum(-1), mask.any(-1))"
+        )
 
     def estimator(
         token_level_rewards: Any, response_mask: Any, index: Any = None, **unused: Any
     ) -> tuple[Any, Any]:
         if index is None:
             raise InputError("the batch has no uid, so its groups are unknown")
-        layout = Layout(response_mask, index, np.ones(np.shape(response_mask), bool))
+        everywhere = np.ones(np.shape(response_mask), bool)
+        layout = Layout(response_mask, index, everywhere, max_turns=max_turns)
         rewards = layout.turn_rewards(token_level_rewards)
         advantages = layout.to_tokens(rule(rewards, layout.turn_mask))
         return advantages, advantages

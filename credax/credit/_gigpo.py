@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_ids, as_mask, as_values
+from credax._arrays import as_labels, as_mask, as_values
 from credax.credit._masked import centre, count, pooled, standardise
 from credax.credit._returns import returns_to_go
 
@@ -29,8 +29,8 @@ def gigpo_advantages(
 
     Args:
         rewards: What each turn earned, the outcome included, shape `[..., G, T]`.
-        state_ids: Integers that are equal where turns began in the same state, shape
-            `[..., G, T]`. `credax.bridge.number_states` makes them from text.
+        state_ids: Integers or strings, equal where turns began in the same state, shape
+            `[..., G, T]`. `credax.bridge.number_states` can also merge similar texts.
         turn_mask: True for real turns, shape `[..., G, T]`.
         gamma: The discount per turn, from 0 to 1.
         weight: The paper's omega.
@@ -55,7 +55,7 @@ def gigpo_advantages(
     """
     rewards = as_values("rewards", rewards, "G, T")
     shape = rewards.shape
-    states = pooled(as_ids("state_ids", state_ids, shape))
+    states = pooled(as_labels("state_ids", state_ids, shape))
     mask = as_mask("turn_mask", turn_mask, shape)
     charged = jnp.zeros(shape) if penalties is None else penalties
     charged = as_values("penalties", charged, shape)
@@ -71,4 +71,5 @@ def gigpo_advantages(
     peers = (states[..., None] == states[..., None, :]) & pooled(mask)[..., None, :]
     among_peers = norm(jnp.broadcast_to(returns[..., None, :], peers.shape), peers)
     by_state = jnp.diagonal(among_peers, axis1=-2, axis2=-1)
-    return jnp.where(mask, (by_episode + weight * by_state).reshape(shape), 0.0)
+    total = (by_episode + weight * by_state).astype(jnp.float32)
+    return jnp.where(mask, total.reshape(shape), 0.0)

@@ -94,4 +94,5 @@ def lapo_advantages(
     eligible = as_mask("eligible", eligible, gains.shape) & turn_mask
     outcome = grpo_advantages(rewards, turn_mask.any(-1), ddof=0)
     process = lapo_process_credit(gains, eligible, gate=gate)
-    return jnp.where(turn_mask, outcome[..., None] + weight * process, 0.0)
+    total = (outcome[..., None] + weight * process).astype(jnp.float32)
+    return jnp.where(turn_mask, total, 0.0)

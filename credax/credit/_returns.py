@@ -147,7 +147,7 @@ def _scan_back(
     rows = starts, [x.reshape(count, shape[-1]) for x in arrays]
 
     def scan(row: Any) -> jax.Array:
-        return jax.lax.scan(step, *row, reverse=True)[1]
+        return jax.lax.scan(step, row[0], row[1], reverse=True)[1]
 
     def in_blocks(rows: Any) -> jax.Array:
         return jax.lax.map(scan, rows, batch_size=_CPU_ROWS)

@@ -19,7 +19,7 @@ def turn_rloo_advantages(
     stands in with the return of its last turn. No baseline depends on the episode that
     it serves, so with `gamma = 1` the policy gradient is unbiased, even when the policy
     chooses when to stop. Centring each turn and then summing, as IGPO and MT-GRPO do,
-    is not. If only the last turn is paid, this is `rloo_advantages`.
+    is not. With `gamma = 1` and only the last turn paid, this is `rloo_advantages`.
 
     Args:
         rewards: What each turn earned, the outcome included, shape `[..., G, T]`.

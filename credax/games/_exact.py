@@ -10,13 +10,12 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import check_size
+from credax._arrays import as_size
 from credax._options import InputError
 from credax.games._plan import (
     Attribution,
     Plan,
     ValueFn,
-    check_plan_size,
     exact,
     make_plan,
     run,
@@ -70,8 +69,7 @@ def leave_one_out_plan(
         >>> plan.attribute([5.0, 3.0, float("nan"), 4.0]).values
         Array([2., 0., 1.], dtype=float32)
     """
-    check_size("num_players", num_players)
-    check_plan_size(num_players + 1, num_players, "group the players, or use lasso")
+    num_players = as_size("num_players", num_players)
     return make_plan(_all_but_one, num_players, player_mask)
 
 
@@ -117,7 +115,7 @@ def shapley_plan(num_players: int, *, player_mask: ArrayLike | None = None) -> P
         >>> shapley_plan(2).attribute([0.0, 1.0, 0.0, 3.0]).values
         Array([2., 1.], dtype=float32)
     """
-    _check_players(num_players, "Shapley", "use sampled_shapley or leave_one_out")
+    num_players = _few(num_players, "Shapley", "use sampled_shapley or leave_one_out")
     design = functools.partial(_every_coalition, solve=_shapley)
     return make_plan(design, num_players, player_mask)
 
@@ -170,7 +168,7 @@ def pairwise_interactions_plan(
         >>> pairwise_interactions_plan(2).attribute([0, 1, 1, 1]).values.tolist()
         [[0.0, -1.0], [-1.0, 0.0]]
     """
-    _check_players(num_players, "interaction", "merge players, or pick a subset")
+    num_players = _few(num_players, "interaction", "merge players, or pick a subset")
     design = functools.partial(_every_coalition, solve=_interactions)
     return make_plan(design, num_players, player_mask)
 
@@ -193,13 +191,14 @@ def shapley_weight(players: int, size: int) -> float:
     return 1 / (players * math.comb(players - 1, size)) if size < players else 0.0
 
 
-def _check_players(num_players: int, method: str, advice: str) -> None:
-    check_size("num_players", num_players)
+def _few(num_players: int, method: str, advice: str) -> int:
+    num_players = as_size("num_players", num_players)
     if num_players > MAX_EXACT_PLAYERS:
         raise InputError(
             f"exact {method} takes at most {MAX_EXACT_PLAYERS} players, got "
             f"{num_players}; {advice}"
         )
+    return num_players
 
 
 @jax.jit
@@ -215,7 +214,7 @@ def _losses(worth: jax.Array) -> Attribution:
 @functools.partial(jax.jit, static_argnames="solve")
 def _every_coalition(real: jax.Array, solve: Callable[..., Attribution]) -> Plan:
     rows = jnp.arange(2 ** len(real))
-    masks = real & (rows[:, None] >> jnp.arange(len(real)) & 1 == 1)
+    masks = real & (((rows[:, None] >> jnp.arange(len(real))) & 1) == 1)
     return Plan(masks, _without_padded(real) == rows, real, Partial(solve, real))
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import as_key, as_values, check_number, check_size
+from credax._arrays import as_key, as_size, as_values, check_number
 from credax._options import InputError
 from credax.games._plan import (
     Attribution,
@@ -95,8 +95,8 @@ def lasso_plan(
         >>> plan.attribute(plan.masks[:, 3]).values.nonzero()[0]
         Array([3], dtype=int32)
     """
-    check_size("num_players", num_players)
-    check_size("budget", budget)
+    num_players = as_size("num_players", num_players)
+    budget = as_size("budget", budget)
     check_number("alpha", alpha, 0)
     if budget < _MIN_BUDGET:
         raise InputError(
@@ -170,10 +170,11 @@ def _fit(
     y = worth - worth[0]  # Ties cancel before a mean can round them.
     y -= y.mean()
     rate = 1 / jnp.maximum(jnp.linalg.norm(x, 2) ** 2, 1e-6)
+    threshold = (rate * len(x) * alpha).astype(jnp.float32)
 
     def step(old: _Iterate) -> _Iterate:
         free = old.ahead - rate * (x @ old.ahead - y) @ x
-        weights = free - jnp.clip(free, *(rate * len(x) * alpha * jnp.array([-1, 1])))
+        weights = free - jnp.clip(free, -threshold, threshold)
         correction, change = weights - old.ahead, weights - old.weights
         run_up = jnp.where(correction @ change < 0, 0, old.run_up + 1)
         moved = jnp.maximum(jnp.abs(correction), jnp.abs(change)).max()

@@ -14,7 +14,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import as_ids, check_size
+from credax._arrays import as_labels, as_size
 from credax.games._exact import shapley_weight
 from credax.games._plan import (
     MAX_MASK_ENTRIES,
@@ -56,7 +56,7 @@ def owen(
     Args:
         value_fn: Maps one `bool[N]` mask (True = kept) to a scalar. It is vmapped.
         num_players: `N`, at least 1.
-        groups: Any integer naming each player's group, shape `[..., N]`.
+        groups: An integer or a string naming each player's group, shape `[..., N]`.
         player_mask: True for real players, shape `[..., N]`; see `leave_one_out`.
         args: Passed to `value_fn` after the mask; see `leave_one_out`.
         chunk_size: The most masks of a game that are evaluated in parallel.
@@ -88,9 +88,9 @@ def owen_plan(
         >>> plan.attribute(plan.masks[:, :3].all(-1)).values
         Array([0.25, 0.25, 0.5 , 0.  ], dtype=float32)
     """
-    check_size("num_players", num_players)
+    num_players = as_size("num_players", num_players)
     with jax.ensure_compile_time_eval():  # Constants stay readable inside `jit`.
-        ids = per_player("groups", as_ids("groups", groups, "N"), num_players)
+        ids = per_player("groups", as_labels("groups", groups, "N"), num_players)
         real = as_player_mask(player_mask, num_players)
     if isinstance(ids, jax.core.Tracer) or isinstance(real, jax.core.Tracer):
         num_masks, advice = 2**num_players, "make the plan outside jit and vmap"
@@ -139,19 +139,28 @@ class _Groups(NamedTuple):
         others, part = jnp.divmod(
             row - self.start[split], jnp.maximum(self.parts[split], 1)
         )
-        low = others & (1 << split) - 1
         is_union = row < self.start[0]
         return (
-            jnp.where(is_union, row, (others - low) << 1 | low),
+            jnp.where(is_union, row, _insert_bit(others, split)),
             jnp.where(is_union, -1, split),
             jnp.where(is_union, 0, part + 1),
         )
 
     def find(self, whole: jax.Array, group: jax.Array, part: jax.Array) -> jax.Array:
         """The row with some `part` of `group` beside the `whole` others."""
-        others = whole >> group + 1 << group | whole & (1 << group) - 1
+        others = _remove_bit(whole, group)
         row = self.start[group] + others * self.parts[group] + part - 1
-        return jnp.where(part > self.parts[group], whole | 1 << group, row)
+        return jnp.where(part > self.parts[group], whole | (1 << group), row)
+
+
+def _insert_bit(bits: jax.Array, place: jax.Array) -> jax.Array:
+    """Makes room for a 0 at `place`."""
+    return bits + ((bits >> place) << place)
+
+
+def _remove_bit(bits: jax.Array, place: jax.Array) -> jax.Array:
+    """Closes up the 0 at `place`."""
+    return bits - ((bits >> (place + 1)) << place)
 
 
 @functools.partial(jax.jit, static_argnames="num_masks")
@@ -159,7 +168,7 @@ def _design(real: jax.Array, groups: jax.Array, num_masks: int) -> Plan:
     layout, rows = _Groups.of(groups, real), jnp.arange(num_masks)
     whole, split, part = layout.read(rows[:, None])
     bits = jnp.where(split == layout.group, part >> layout.place, whole >> layout.group)
-    masks = real & (bits & 1 == 1)
+    masks = real & ((bits & 1) == 1)
     return Plan(masks, rows < layout.end[-1], real, Partial(_solve, layout))
 
 
@@ -170,7 +179,7 @@ def _solve(layout: _Groups, worth: jax.Array) -> Attribution:
 
     def value(player: jax.Array) -> jax.Array:
         group, bit = layout.group[player], 1 << layout.place[player]
-        absent = (whole >> group & 1 == 0) & (part & bit == 0)
+        absent = ((whole & (1 << group)) == 0) & ((part & bit) == 0)
         can_join = (rows < layout.end[-1]) & absent & ((split < 0) | (split == group))
         chance = weights[layout.number, members(whole)]
         chance *= weights[layout.size[group], members(part)]

@@ -17,11 +17,10 @@ def kernel_fit(pairs: Pairs, worth: jax.Array) -> Attribution:
 
     # The players' columns sum to zero and the padded ones are zero: pin both down.
     real = jnp.append(pairs.real, False)
-    pinned = jnp.outer(real, real) / real.sum() ** 2 + jnp.diag(~real).at[-1, -1].set(
-        False
-    )
+    sum_to_zero = jnp.outer(real, real) / real.sum() ** 2
+    padded_to_zero = jnp.diag(jnp.append(~pairs.real, False))
     weighted = x.T * pairs.weight
-    influence = jnp.linalg.inv(weighted @ x + pinned) @ weighted
+    influence = jnp.linalg.inv(weighted @ x + sum_to_zero + padded_to_zero) @ weighted
     fit = influence @ y
 
     leverage = (x * influence.T).sum(-1)

@@ -78,7 +78,7 @@ def _allocate(
     All `n` lone players are taken, so that a fit is always determined, and two pairs of
     each other size, so that it has a variance.
     """
-    least = jnp.full_like(available, 2).at[0].set(n)
+    least = jnp.where(jnp.arange(len(available)) == 0, n, 2)
 
     def counts(scale: jax.Array) -> jax.Array:
         wanted = jnp.minimum(scale * priority, total).astype(jnp.int32)
@@ -114,7 +114,11 @@ def _draw(
         having = jnp.where(halved & (place == 0), count, having)
         has = rows < first + having
         first = jnp.where(has, first, first + having)
-        return (missing - has, first, jnp.where(has, having, count - having)), has
+        return _int32(missing - has, first, jnp.where(has, having, count - having)), has
 
-    start: tuple[jax.Array, ...] = (size, first, count)
+    start = _int32(size, first, count)
     return jax.lax.scan(split, start, jnp.arange(len(real)))[1].T
+
+
+def _int32(*arrays: jax.Array) -> tuple[jax.Array, ...]:
+    return tuple(array.astype(jnp.int32) for array in arrays)

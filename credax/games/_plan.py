@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import as_array, as_values, check_size
+from credax._arrays import as_array, as_size, as_values, from_torch
 from credax._options import InputError
 
 MAX_MASK_ENTRIES = 2**25
@@ -78,6 +78,7 @@ def _attribute(plan: Plan, worth: jax.Array) -> Attribution:
     def one_game(plan: Plan, worth: jax.Array) -> Attribution:
         with jax.default_matmul_precision("highest"):
             result = plan._solve(jnp.where(plan.needed, worth, 0.0))
+        result = jax.tree.map(lambda x: x.astype(jnp.float32), result)
         return Attribution(*(jnp.where(plan.player_mask, x, 0.0) for x in result))
 
     solve = _vmap(one_game, plan.needed.ndim - 1)
@@ -160,10 +161,10 @@ def run(
     budget: int | None = None,
 ) -> Attribution:
     """Both steps, for a game written in JAX."""
-    check_size("chunk_size", chunk_size)
+    chunk_size = as_size("chunk_size", chunk_size)
     if not isinstance(args, tuple):
         raise InputError("args must be a tuple, as in args=(weights,)")
-    batch = plan.needed.shape[:-1]
+    args, batch = jax.tree.map(from_torch, args), plan.needed.shape[:-1]
     for leaf in jax.tree.leaves(args):
         if batch and jnp.shape(leaf)[: len(batch)] != batch:
             raise InputError(
@@ -199,7 +200,8 @@ def _map_in_chunks(
     num_chunks = -(-len(masks) // chunk_size)
     size = -(-len(masks) // num_chunks)
     if budget is not None and num_chunks * size > budget:
-        return jax.lax.map(value, masks, batch_size=size)
+        size = max(n for n in range(1, size + 1) if len(masks) % n == 0)
+        num_chunks = len(masks) // size
     padded = jnp.pad(masks, ((0, num_chunks * size - len(masks)), (0, 0)), mode="edge")
     values = jax.lax.map(jax.vmap(value), padded.reshape(num_chunks, size, -1))
     return values.reshape(-1)[: len(masks)]

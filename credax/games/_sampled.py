@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import as_key, check_size
+from credax._arrays import as_key, as_size
 from credax._options import InputError, check_choice
 from credax.games._exact import shapley_values
 from credax.games._orders import permutation_design
@@ -50,9 +50,9 @@ def sampled_shapley(
     `y = (v(S) - v(not S)) / 2 - d (s / N - 1 / 2)`. Then `values = d / N + b`:
 
     - `kernel` fits `y = z @ b + c * cubic(s)` by least squares, with the weight
-      `1 / (s (N - s))` for each size. It is the most accurate on the games that were
-      measured, and exact if players interact only in pairs. Its bias shrinks faster
-      than its standard error.
+      `1 / (s (N - s))` for each size. It is the most accurate of the three on the games
+      that were measured, and exact if players interact only in pairs. It is slightly
+      biased.
     - `stratified` takes `b = sum_s N / (s (N - s)) * mean(z y)`. It is unbiased.
     - `permutation` averages marginal contributions along random orders and their
       reverses. It is unbiased, and gives exactly 0 to a player who changes nothing.
@@ -108,16 +108,16 @@ def sampled_shapley_plan(
         >>> print(abs(plan.attribute(worth).values[:3].round(3)))
         [1. 1. 0.]
     """
-    check_size("num_players", num_players)
-    check_size("budget", budget)
+    num_players = as_size("num_players", num_players)
+    budget = as_size("budget", budget)
     check_choice("sampler", sampler, _SAMPLERS)
-    coalitions = 2 ** min(int(num_players), 64)
+    coalitions = 2 ** min(num_players, 64)
     if budget < (least := min(4 * num_players - 2, coalitions)):
         raise InputError(
             f"{num_players} players need a budget of at least {least}, got {budget}; "
             f"use leave_one_out, which takes {num_players + 1}, or lasso"
         )
-    budget = min(int(budget), coalitions)
+    budget = min(budget, coalitions)
     check_plan_size(budget, num_players, "lower the budget")
     design = functools.partial(
         _design, budget=budget, sampler=sampler, padded=player_mask is not None
@@ -151,7 +151,7 @@ def _enumerate(real: jax.Array, budget: int) -> Plan:
     """Every coalition of the real players, if there are few enough."""
     rows, place = jnp.arange(budget), real.cumsum() - 1
     count = 1 << jnp.minimum(real.sum(), _most_exact(budget))
-    masks = real & (rows[:, None] >> place & 1 == 1)
+    masks = real & (((rows[:, None] >> place) & 1) == 1)
     return Plan(masks, rows < count, real, Partial(_solve_exactly, place, count))
 
 

@@ -69,10 +69,10 @@ def clipped_surrogate(
     loss = jnp.maximum(
         -advantage * r, -advantage * jnp.clip(r, 1 - clip_low, 1 + clip_high)
     )
-    if dual_clip is None:
-        return loss
-    check_number("dual_clip", dual_clip, 1, strict=True)
-    return jnp.where(advantage < 0, jnp.minimum(loss, -dual_clip * advantage), loss)
+    if dual_clip is not None:
+        check_number("dual_clip", dual_clip, 1, strict=True)
+        loss = jnp.where(advantage < 0, jnp.minimum(loss, -dual_clip * advantage), loss)
+    return loss.astype(jnp.float32)
 
 
 def kl_penalty(
@@ -129,10 +129,11 @@ def kl_penalty(
 
 def log_ratio(new: jax.Array, old: jax.Array, mask: jax.Array, ratio: str) -> jax.Array:
     """The log of the ratio that is clipped, for each token."""
-    if ratio == "sequence":
-        own_gradient = new - jax.lax.stop_gradient(new)
-        return _clamped(own_gradient, jax.lax.stop_gradient(mean(old - new, mask)))
-    return _clamped(new, old)
+    own = _clamped(new, old)
+    if ratio == "token":
+        return own
+    fixed = jax.lax.stop_gradient
+    return fixed(mean(own, mask)) + (own - fixed(own))
 
 
 def _clamped(new: jax.Array, old: jax.Array) -> jax.Array:

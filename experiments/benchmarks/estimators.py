@@ -1,6 +1,9 @@
 """Measures the pure functions beside shapiq, scikit-learn and verl, in one run.
 
 python -m experiments.benchmarks.estimators [--games=100] [--output=FILE]
+
+On Python 3.12, shapiq has newer approximators; install `lightgbm` and `xgboost` for
+them.
 """
 
 import functools
@@ -42,6 +45,15 @@ PEERS = {
     name: getattr(shapiq.approximator, name)
     for name in ("PermutationSamplingSV", "StratifiedSamplingSV", "OwenSamplingSV")
 }
+if hasattr(
+    shapiq.approximator, "OddSHAP"
+):  # From shapiq 1.8, with LightGBM and XGBoost.
+    PEERS |= {
+        name: getattr(shapiq.approximator, name) for name in ("LeverageSHAP", "OddSHAP")
+    }
+    PEERS["RegressionMSR"] = functools.partial(
+        shapiq.approximator.RegressionMSR, index="SV"
+    )
 
 EXACT_20 = """
 import jax, credax

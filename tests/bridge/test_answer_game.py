@@ -105,3 +105,10 @@ def test_wrong_masks_and_scores_are_refused():
         small_game().worth(None, [1, 0, 1])
     with pytest.raises(ValueError, match=r"score's result must have shape \(5,\)"):
         small_game().attribute(lambda contexts, targets: [0.0])
+
+
+def test_a_template_token_after_every_answer_is_noticed():
+    layout, row = Layout([[1, 0, 1, 0]], 1, [[1] * 4]), ([[1]], [[2, 3, 9, 4]], [[9]])
+    with pytest.warns(UserWarning, match="pass answered="):
+        AnswerGame(layout, *row)
+    assert AnswerGame(layout, *row, answered=[[[0, 1]]]).eligible.tolist() == [[[1, 0]]]

@@ -25,7 +25,8 @@ def test_a_batch_goes_there_and_back_in_its_own_kind(convert, kind):
     layout = Layout(convert(ACTED), IDS, convert(REAL))
     assert layout.turn_mask.sum(-1).tolist() == [[2, 3, 0], [1, 0, 0]]
     assert layout.observed.sum(-1).tolist() == [[2, 2, 0], [0, 0, 0]]
-    assert layout.turn_rewards(convert(REAL))[:, 0].tolist() == [[3, 2, 0], [1, 0, 0]]
+    rewards = convert(REAL * (ACTED.cumsum(-1) > 0))
+    assert layout.turn_rewards(rewards)[:, 0].tolist() == [[3, 2, 0], [1, 0, 0]]
 
     tokens = layout.to_tokens(np.where(layout.turn_mask, [0.5, 2, 3], np.nan))
     assert isinstance(tokens, kind) and "float32" in str(tokens.dtype)
@@ -60,6 +61,14 @@ def test_a_reward_on_tool_output_is_counted_or_reported():
     assert Layout(ACTED, IDS, REAL).turn_rewards(rewards)[0, 0].tolist() == [0, 1, 0]
     with pytest.warns(UserWarning, match="row 0 has a reward where response_mask is 0"):
         assert not Layout(ACTED, IDS).turn_rewards(rewards).any()
+    with pytest.warns(UserWarning, match="row 1 has a reward"):
+        Layout(ACTED, IDS, REAL).turn_rewards(REAL)
+
+
+def test_max_turns_fixes_the_shape():
+    layout = Layout(ACTED, IDS, max_turns=8)
+    assert layout.turn_rewards([1, 2, 3, 4]).shape == (2, 3, 8)
+    assert layout.to_tokens(layout.turn_mask).tolist() == ACTED.tolist()
 
 
 @pytest.mark.parametrize(
@@ -69,7 +78,10 @@ def test_a_reward_on_tool_output_is_counted_or_reported():
         (lambda: Layout(7 * ACTED, IDS), "only 0 and 1"),
         (lambda: Layout([[1], [1, 0]], 2), "padded to a rectangle"),
         (lambda: Layout(ACTED, IDS[1:]), r"group_ids must have shape \(4,\)"),
-        (lambda: Layout(ACTED, [0, None, 1, 1]), "no id for row 1"),
+        (lambda: Layout(ACTED, [0, None, 1, 1]), "no usable id for row 1"),
+        (lambda: Layout(ACTED, None), "group_ids must have shape"),
+        (lambda: Layout(ACTED, 2, max_turns=2), "row 2 has 3 turns"),
+        (lambda: Layout(ACTED, 2).group([2**40] * 4), "do not fit 32 bits"),
         (lambda: Layout(ACTED, 3), "4 rows do not make groups of 3"),
         (lambda: Layout(ACTED, 2, REAL[:, 1:]), r"token_mask must have shape \(4, 6\)"),
         (lambda: Layout(REAL, 2, ACTED), "row 0 has response_mask 1 where token_mask"),

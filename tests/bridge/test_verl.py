@@ -120,3 +120,17 @@ def test_the_documented_differences_are_real(algos):
 def test_a_batch_without_groups_is_refused(batch):
     with pytest.raises(ValueError, match="no uid"):
         verl_estimator(credax.turn_rloo_advantages)(*batch[:2], config=None)
+
+
+def test_a_rule_over_returns_is_not_mistaken_for_one_over_turns():
+    with pytest.raises(ValueError, match="takes returns, not turn rewards"):
+        verl_estimator(functools.partial(credax.grpo_advantages, ddof=0))
+
+
+def test_nan_in_verls_padding_changes_nothing(batch):
+    rewards, mask, uids, _ = batch
+    estimator = verl_estimator(credax.turn_rloo_advantages)
+    noisy = torch.where(mask == 1, rewards, torch.nan)
+    assert torch.equal(
+        estimator(noisy, mask, uids)[0], estimator(rewards, mask, uids)[0]
+    )

@@ -64,7 +64,9 @@ def test_too_much_work_and_bad_groups_are_refused():
         jax.jit(lambda groups: credax.owen(jnp.sum, 30, groups=groups))(np.arange(30))
     with pytest.raises(ValueError, match=r"groups must have shape \[\.\.\., 3\]"):
         credax.owen(jnp.sum, 3, groups=[0, 1])
-    with pytest.raises(
-        ValueError, match="groups must be a rectangular array of numbers"
-    ):
-        credax.owen(jnp.sum, 2, groups=["planner", "worker"])
+
+
+@pytest.mark.parametrize("names", [("planner", "worker"), (1 << 32, 2 << 32)])
+def test_groups_may_have_any_names(names):
+    values = credax.owen(jnp.all, 3, groups=[names[0], names[0], names[1]]).values
+    assert values.tolist() == [0.25, 0.25, 0.5]

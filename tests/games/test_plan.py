@@ -87,6 +87,20 @@ def test_exact_methods_ignore_the_order_of_the_players(method):
     )
 
 
+@pytest.mark.parametrize("method", ["interactions", "owen", "kernel", "lasso"])
+def test_64_bit_mode_still_gives_float32(method):
+    options = {"alpha": np.float64(0.01)} if method == "lasso" else {}
+    with jax.enable_x64():
+        result = call(method, lambda kept: kept[0] | kept[1], **options)
+    assert result.values.dtype == result.stderr.dtype == np.float32
+    assert np.abs(result.values[0]).sum() > 0.3
+
+
+def test_the_number_of_players_may_be_an_array():
+    assert credax.leave_one_out(jnp.sum, jnp.int32(2)).values.tolist() == [1, 1]
+    assert credax.shapley(jnp.sum, jnp.int32(2)).values.tolist() == [1, 1]
+
+
 def test_a_plan_passes_through_jit_and_serves_many_games():
     plan = credax.shapley_plan(2, player_mask=[[1, 1], [1, 0]])
     worth = jnp.arange(24, dtype=jnp.bfloat16).reshape(3, 2, 4)
@@ -118,7 +132,6 @@ def test_a_plan_passes_through_jit_and_serves_many_games():
             "must broadcast.*key",
         ),
         (lambda: credax.lasso_plan(0, 2), "key must be a JAX key"),
-        (lambda: credax.leave_one_out_plan(10**6), "past the limit"),
         (lambda: credax.pairwise_interactions_plan(21), "at most 20 players"),
     ],
 )

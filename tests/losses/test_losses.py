@@ -112,3 +112,8 @@ def test_bad_options_name_the_choices():
         kl_penalty([0.0], [0.0], estimator="k4")
     with pytest.raises(ValueError, match=r"advantages must have shape \(2,\)"):
         clipped_surrogate([0.0, 0.0], [0.0, 0.0], [1.0])
+
+
+def test_one_impossible_token_leaves_the_sequence_ratio_finite():
+    losses = clipped_surrogate([-np.inf, 0], [0, 0], [-1, -1], ratio="sequence")
+    np.testing.assert_allclose(losses, 0.8)
