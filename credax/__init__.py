@@ -1,7 +1,8 @@
 """Credit assignment for language-model agents: which turn earned the reward?
 
 The pure functions are exported here. The subpackages that need Flax and
-`transformers` (`models`, `tasks`, `rollout`, `methods`, `training`) load on first use.
+`transformers` (`models`, `tasks`, `rollout`, `methods`, `training`, `audit`) load on
+first use.
 """
 
 import importlib
@@ -96,6 +97,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("models", "tasks", "rollout", "methods", "training"):
+    if name in ("models", "tasks", "rollout", "methods", "training", "audit"):
         return importlib.import_module(f"credax.{name}")
     raise AttributeError(f"module 'credax' has no attribute {name!r}")

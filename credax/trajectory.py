@@ -102,6 +102,31 @@ class Trajectory:
         """The summed reward of each episode, `[...]`."""
         return jnp.where(self.turn_mask, self.reward, 0.0).sum(-1)
 
+    @property
+    def turn_starts(self) -> jax.Array:
+        """Where each played turn's action starts in its `context`, `[..., T]`."""
+        return self._own_tokens.argmax(-1)
+
+    def actions(self, width: int) -> tuple[Tokens, jax.Array]:
+        """Each turn's action, and its tokens' log-probabilities, `[..., T, width]`."""
+        places = self.turn_starts[..., None] + jnp.arange(width)
+        length = self._own_tokens.sum(-1)
+
+        def read(field: jax.Array) -> jax.Array:
+            values = jnp.take_along_axis(self._by_turn(field), places, -1, mode="clip")
+            return jnp.where(jnp.arange(width) < length[..., None], values, 0)
+
+        return Tokens(read(self.tokens), length), read(self.log_prob)
+
+    @property
+    def _own_tokens(self) -> jax.Array:
+        """Each turn's action mask in its own context, `[..., T, L]`."""
+        turns = jnp.arange(self.turn_mask.shape[-1])[:, None]
+        return self._by_turn(self.action_mask) & (self._by_turn(self.turn) == turns)
+
+    def _by_turn(self, field: jax.Array) -> jax.Array:
+        return jnp.take_along_axis(field, self.context[..., None], axis=-2)
+
     def to_tokens(self, turn_values: jax.Array) -> jax.Array:
         """Copies `[..., T]` values to their turns' action tokens; 0 elsewhere."""
         values = jnp.take_along_axis(

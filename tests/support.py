@@ -14,8 +14,8 @@ import credax
 from credax import Tokens
 from credax._options import from_mapping
 from credax.methods import Credit, Method
-from credax.models import Transformer, TransformerConfig
-from credax.tasks import QA, Spec, Step, Task
+from credax.models import StopRule, Transformer, TransformerConfig
+from credax.tasks import QA, Hops, Spec, Step, Task
 from credax.training import Config
 
 ROOT = Path(__file__).parents[1]
@@ -30,6 +30,15 @@ QA_OPTIONS = {
     "max_action_tokens": 40,
     "prompt": "Write <answer> Silver Wend </answer> or search. {question}",
 }
+SMALL_HOPS = Hops(
+    num_entities=4,
+    min_hops=1,
+    max_hops=2,
+    max_searches=2,
+    legal_only=True,
+    terse=True,
+    link_reward=0.1,
+)
 SMALL_RUN = {
     "steps": 4,
     "batch_size": 4,
@@ -149,6 +158,42 @@ class Forgetful(Task):
             reward=(turn == 2) & (action.ids[0] == secret),
             done=turn == 2,
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class Dig(Task):
+    """Each turn digs for a small sure pay, in two tokens, or stops, in one.
+
+    Stopping pays a prize that depends on the prompt, so the policy must choose when.
+    """
+
+    @property
+    def spec(self):
+        stop = StopRule.at_tokens([0], 5)
+        return Spec(
+            vocab_size=5, max_turns=3, max_action_tokens=2, max_length=7, stop=stop
+        )
+
+    def reset(self, key, problem):
+        kind = problem % 3
+        return Step(
+            state=kind, observation=Tokens(2 + kind[None], 1), legal=self._legal
+        )
+
+    def step(self, key, state, action):
+        stops = action.ids[0] == 0
+        reward = jnp.where(stops, 0.3 * state, 0.4 + 0.2 * (action.ids[1] == 2))
+        return Step(
+            state=state,
+            observation=Tokens.of([]),
+            reward=reward,
+            done=stops,
+            legal=self._legal,
+        )
+
+    @property
+    def _legal(self):
+        return jnp.array([[1, 1, 0, 0, 0], [0, 1, 1, 0, 0]], bool)
 
 
 @dataclasses.dataclass(frozen=True)

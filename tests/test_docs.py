@@ -14,6 +14,7 @@ import torch
 
 import credax
 from credax.cli import main
+from credax.methods._registry import METHODS
 from credax.tasks import QA, Hops
 from credax.training import Config
 from tests.support import ROOT, verl_module
@@ -43,6 +44,11 @@ def test_the_readme_example_gives_what_it_says(tmp_path):
 def test_the_examples_of_games_hold():
     exec("\n".join(python_blocks("docs/games.md")), names := {})
     assert names["one"].stderr.all()
+
+
+def test_the_audit_example_gives_exact_advantages():
+    exec("\n".join(python_blocks("docs/audit.md")), names := {})
+    assert names["advantages"].shape == (3, 4, 3) and names["advantages"].any()
 
 
 def test_verl_loads_and_calls_the_documented_estimator(tmp_path):
@@ -91,7 +97,9 @@ def test_the_documented_method_and_task_train(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("cls", "page"), [(Config, "config"), (Hops, "tasks"), (QA, "tasks")]
+    ("cls", "page"),
+    [(Config, "config"), (Hops, "tasks"), (QA, "tasks")]
+    + [(cls, "methods") for cls in METHODS.values()],
 )
 def test_every_option_is_documented(cls, page):
     def names(cls):

@@ -65,17 +65,24 @@ def read_config_file(path: str) -> dict[str, Any]:
     return ConfigDict(config).to_dict()
 
 
-def resolve(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+def resolve(
+    values: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    defaults: Config | None = None,
+) -> Config:
     """Lays `values` over the defaults, and the flags' `overrides` over those."""
-    config = _merge(dataclasses.asdict(Config()), values)
-    for kind in ("task", "method"):
-        # Options belong to the task or method that they were written for.
-        if overrides.get(kind, config[kind]) != config[kind]:
-            config[f"{kind}_options"] = {}
+    flagged: dict[str, Any] = {}
     for name, value in overrides.items():
         for part in reversed(name.split(".")):
             value = {part: value}
-        config = _merge(config, value)
+        flagged = _merge(flagged, value)
+    config = dataclasses.asdict(defaults or Config())
+    for layer in (values, flagged):
+        for kind in ("task", "method"):
+            # Options belong to the task or method that they were written for.
+            if layer.get(kind, config[kind]) != config[kind]:
+                config[f"{kind}_options"] = {}
+        config = _merge(config, layer)
     return from_mapping(Config, config)
 
 

@@ -12,7 +12,7 @@ from absl import flags
 
 import credax
 from credax._options import InputError, check_choice
-from credax.cli import _display
+from credax.cli import _audit, _display
 from credax.cli._config import read_config_file, resolve, split_overrides
 from credax.cli._plot import save_plot
 from credax.training import load_run, train
@@ -111,6 +111,11 @@ _COMMANDS = {
     "export": _Command(
         "Write a run's policy as a Hugging Face folder.", _export_flags, _export
     ),
+    "audit": _Command(
+        "Compare methods' gradients with the exact one, on a small task.",
+        _audit.define_flags,
+        _audit.run,
+    ),
 }
 
 
@@ -125,7 +130,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print("credax:", " ".join(str(error).split()), file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        print("credax: interrupted; the same command resumes a run", file=sys.stderr)
+        print("credax: interrupted; the same command resumes training", file=sys.stderr)
         sys.exit(130)
 
 

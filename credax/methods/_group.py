@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from credax._options import check_choice
-from credax.credit import grpo_advantages, rloo_advantages
+from credax.credit import dr_grpo_advantages, grpo_advantages, rloo_advantages
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
 from credax.trajectory import Trajectory
@@ -26,6 +26,18 @@ class GRPO(Method):
     ) -> Credit:
         played = trajectory.turn_mask.any(-1)
         advantages = grpo_advantages(trajectory.returns, played, ddof=self.ddof)
+        return Credit.from_turns(trajectory, advantages[..., None])
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DrGRPO(Method):
+    """Subtracts the group's mean. The paper pairs it with `constant` aggregation."""
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        played = trajectory.turn_mask.any(-1)
+        advantages = dr_grpo_advantages(trajectory.returns, played)
         return Credit.from_turns(trajectory, advantages[..., None])
 
 

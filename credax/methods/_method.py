@@ -87,5 +87,5 @@ class Method(abc.ABC):
         if missing := self.needs - task.provides:
             raise InputError(
                 f"{type(self).__name__} needs a task with "
-                f"{', '.join(sorted(missing))}, which {type(task).__name__} lacks"
+                f"{', '.join(sorted(missing))}, which {task._name} lacks"
             )

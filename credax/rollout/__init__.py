@@ -1,7 +1,9 @@
 """Playing episodes, and the probes that gather evidence about them."""
 
+from credax.rollout._enumerated import Enumerated
 from credax.rollout._play import demonstrate, play
 from credax.rollout._policy import Policy
 from credax.rollout._probes import Probes
+from credax.rollout._tree import Tree
 
-__all__ = ["Policy", "Probes", "demonstrate", "play"]
+__all__ = ["Enumerated", "Policy", "Probes", "Tree", "demonstrate", "play"]

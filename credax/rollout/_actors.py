@@ -88,6 +88,19 @@ class Demonstrator(NamedTuple):
         return None, action, jnp.zeros(action.ids.shape)
 
 
+class Silent(NamedTuple):
+    """Writes nothing, for episodes that a script plays from start to end."""
+
+    task: Task
+
+    def start(self, episodes: int) -> None:
+        return None
+
+    def act(self, memory: None, view: View) -> tuple[None, Tokens, jax.Array]:
+        ids = jnp.zeros((len(view.active), self.task.spec.max_action_tokens), jnp.int32)
+        return None, Tokens(ids, ids[:, 0]), jnp.zeros(ids.shape)
+
+
 def where(chosen: jax.Array, new: Any, old: Any) -> Any:
     """Selects between two pytrees by episode, with `chosen` of shape `[N]`."""
     return jax.tree.map(

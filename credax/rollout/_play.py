@@ -74,9 +74,7 @@ def play_groups(
         reset_key=jnp.repeat(keys[:, 0], group_size),
         rollout_key=keys[:, 1:].ravel(),
     )
-    flat = play_episodes(
-        actor, task, start, scan_turns if task.jittable else loop_turns
-    )
+    flat = play_episodes(actor, task, start)
     return jax.tree.map(
         lambda x: x.reshape(len(problems), group_size, *x.shape[1:]), flat
     )
@@ -88,6 +86,15 @@ class Start(NamedTuple):
     problem: jax.Array
     reset_key: jax.Array
     rollout_key: jax.Array
+
+
+class Script(NamedTuple):
+    """Recorded actions that `N` episodes repeat before their actor takes over."""
+
+    actions: Tokens  # `[N, T, A]`
+    log_prob: jax.Array  # `[N, T, A]`
+    turns: jax.Array  # How many are repeated, `[N]`.
+    rollout_key: jax.Array  # The task's luck in those turns, `[N]`.
 
 
 class Carry(NamedTuple):
@@ -126,7 +133,13 @@ def loop_turns(
     return carry, jax.tree.map(lambda *leaves: jnp.stack(leaves), *records)
 
 
-def play_episodes(actor: Actor, task: Task, start: Start, driver: Driver) -> Trajectory:
+def play_episodes(
+    actor: Actor,
+    task: Task,
+    start: Start,
+    driver: Driver | None = None,
+    script: Script | None = None,
+) -> Trajectory:
     spec, episodes = task.spec, len(start.problem)
     first = _tidy(task, task.batched(task.reset)(start.reset_key, start.problem))
     transcript = Transcript.empty(episodes, len(spec.roles), spec.max_length)
@@ -141,7 +154,8 @@ def play_episodes(actor: Actor, task: Task, start: Start, driver: Driver) -> Tra
         alive=_can_act(transcript, first.context),
         done=jnp.zeros(episodes, bool),
     )
-    turn_fn = functools.partial(play_turn, actor, task, start.rollout_key)
+    turn_fn = functools.partial(play_turn, actor, task, start.rollout_key, script)
+    driver = driver or (scan_turns if task.jittable else loop_turns)
     carry, turns = driver(turn_fn, carry, spec.max_turns)
     transcript = carry.transcript
     return Trajectory(
@@ -158,12 +172,20 @@ def play_episodes(actor: Actor, task: Task, start: Start, driver: Driver) -> Tra
 
 
 def play_turn(
-    actor: Actor, task: Task, rollout_keys: jax.Array, carry: Carry, turn: jax.Array
+    actor: Actor,
+    task: Task,
+    rollout_keys: jax.Array,
+    script: Script | None,
+    carry: Carry,
+    turn: jax.Array,
 ) -> tuple[Carry, dict[str, Any]]:
     """One action and its observations in every live episode; the others stay frozen."""
     alive, context, transcript = carry.alive, carry.context, carry.transcript
     episodes = jnp.arange(len(alive))
     role = jnp.array(task.spec.roles)[context]
+    scripted = jnp.zeros_like(alive) if script is None else turn < script.turns
+    if script is not None:
+        rollout_keys = jnp.where(scripted, script.rollout_key, rollout_keys)
     policy_keys, task_keys = _turn_keys(
         rollout_keys, role, carry.turns_taken[episodes, role]
     )
@@ -171,8 +193,11 @@ def play_turn(
     seen = Tokens(
         transcript.tokens[episodes, context], transcript.length[episodes, context]
     )
-    view = View(policy_keys, carry.state, context, seen, carry.legal, alive)
+    view = View(policy_keys, carry.state, context, seen, carry.legal, alive & ~scripted)
     memory, action, log_prob = actor.act(carry.memory, view)
+    if script is not None:
+        recorded = jax.tree.map(lambda x: x[:, turn], (script.actions, script.log_prob))
+        action, log_prob = where(scripted, recorded, (action, log_prob))
     room = transcript.tokens.shape[-1] - seen.length
     action = action._replace(
         length=jnp.where(alive, jnp.minimum(action.length, room), 0)

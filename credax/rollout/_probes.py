@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from credax.rollout._counterfactuals import answer_context
+from credax.rollout._fork import fork
 from credax.rollout._play import play
 from credax.rollout._policy import Policy
 from credax.rollout._rescore import rescore_in_chunks, rescore_on_tree
@@ -39,8 +40,26 @@ class Probes:
         """Plays a group of episodes for each problem, giving `[B, G]`."""
         size = self.group_size if group_size is None else group_size
         trajectory = play(key, self.policy, self.task, self.problems, group_size=size)
-        self._spend("play", trajectory.token_mask.sum())
+        self.spend("play", trajectory.token_mask.sum())
         return trajectory
+
+    def fork(
+        self, key: jax.Array, trajectory: Trajectory, turns: ArrayLike
+    ) -> Trajectory:
+        """Repeats episodes up to a turn, and plays on from there with fresh luck.
+
+        Args:
+            key: The source of the new randomness.
+            trajectory: Episodes from `play`, with leading axes `[B, G]`.
+            turns: The first turn to be played anew, shape `[F]` or `[B, G, F]`. A fork
+                at a turn that was not played costs nothing, and repeats the episode.
+
+        Returns:
+            Whole episodes, `[B, G, F]`. Their `rollout_key` holds from the fork on.
+        """
+        forks, read = fork(key, self.policy, self.task, trajectory, jnp.asarray(turns))
+        self.spend("fork", read)
+        return forks
 
     def rescore(
         self, contexts: Tokens, targets: Tokens, where: ArrayLike = True
@@ -65,7 +84,7 @@ class Probes:
         wanted = jnp.broadcast_to(jnp.asarray(where, bool), shape).ravel()
         scorer = rescore_in_chunks if self.task.jittable else rescore_on_tree
         scores, read = scorer(self.policy.model, rows(contexts), rows(targets), wanted)
-        self._spend("rescore", read)
+        self.spend("rescore", read)
         return jax.lax.stop_gradient(scores).reshape(shape)
 
     def answer_log_prob(
@@ -106,8 +125,9 @@ class Probes:
         scores = jnp.take_along_axis(scores, twin, -1) / jnp.maximum(answers.length, 1)
         return scores.reshape(*batch, -1)
 
-    def _spend(self, probe: str, tokens: jax.Array) -> None:
-        self.tokens[probe] = self.tokens.get(probe, 0) + tokens
+    def spend(self, probe: str, tokens: ArrayLike) -> None:
+        """Counts tokens; call it for those that a model of the method's own reads."""
+        self.tokens[probe] = self.tokens.get(probe, 0) + jnp.asarray(tokens)
 
 
 @jax.jit

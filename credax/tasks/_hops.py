@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from credax._options import check_fields, check_range
+from credax.models import StopRule
 from credax.tasks._task import Gold, Spec, Step, Task
 from credax.trajectory import Tokens
 
@@ -16,9 +17,7 @@ ASK, SEARCH, ANSWER, FACT, RUMOUR, NOTHING, ASIDE = range(len(_WORDS))
 
 
 class State(NamedTuple):
-    chain: (
-        jax.Array
-    )  # All entities in random order; the question follows the first few.
+    chain: jax.Array  # All entities, shuffled; the question follows the first few.
     hops: jax.Array  # The answer is `chain[hops]`.
     known: jax.Array  # How many links the searches have established.
     lead: jax.Array  # The entity named by the latest result on the chain, true or not.
@@ -50,7 +49,9 @@ class Hops(Task):
         max_searches: The turns before the last, in which only an answer counts.
         rumour_rate: The share of searches on the chain that mislead.
         miss_rate: The share that find nothing.
-        legal_only: Whether sampling is limited to a verb and then an entity.
+        legal_only: Whether sampling is limited to well-formed actions.
+        terse: Whether a search is the entity alone, so that turns differ in length.
+        link_reward: Paid for each useful search.
         haste: How often the demonstrator answers before it knows.
         distraction: How often it repeats the first search or searches at random.
         gullibility: How often it goes by a rumour rather than the last fact.
@@ -63,6 +64,8 @@ class Hops(Task):
     rumour_rate: float = 0.1
     miss_rate: float = 0.1
     legal_only: bool = False
+    terse: bool = False
+    link_reward: float = 0.0
     haste: float = 0.35
     distraction: float = 0.2
     gullibility: float = 0.5
@@ -71,7 +74,7 @@ class Hops(Task):
         check_fields(
             self, min_hops=1, max_hops=self.min_hops, max_searches=self.max_hops
         )
-        check_fields(self, num_entities=self.max_hops + 2)
+        check_fields(self, num_entities=self.max_hops + 2, link_reward=0)
         for name in ("rumour_rate", "haste", "distraction", "gullibility"):
             check_range(name, getattr(self, name), 0, 1)
         check_range("miss_rate", self.miss_rate, 0, 1 - self.rumour_rate)
@@ -83,11 +86,14 @@ class Hops(Task):
 
     @property
     def spec(self) -> Spec:
+        size = len(self.vocabulary)
+        entities = range(self._first_entity, size)
         return Spec(
-            vocab_size=len(self.vocabulary),
+            vocab_size=size,
             max_turns=self.max_searches + 1,
             max_action_tokens=2,
-            max_length=3 + 5 * self.max_searches + 2,
+            max_length=3 + (5 - self.terse) * self.max_searches + 2,
+            stop=StopRule.at_tokens(entities, size) if self.terse else None,
         )
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
@@ -105,6 +111,10 @@ class Hops(Task):
     def step(self, key: jax.Array, state: State, action: Tokens) -> Step:
         verb, entity = action.ids
         well_formed = (action.length == 2) & (entity >= self._first_entity)
+        if self.terse:
+            bare = (action.length == 1) & (verb >= self._first_entity)
+            verb, entity = jnp.where(bare, jnp.array([SEARCH, verb]), action.ids)
+            well_formed = bare | (well_formed & (verb == ANSWER))
         answered = well_formed & (verb == ANSWER)
         goes_on = ~answered & (state.searches < self.max_searches)
         searched = well_formed & (verb == SEARCH) & goes_on
@@ -140,7 +150,7 @@ class Hops(Task):
                 searches=state.searches + 1,
             ),
             observation=Tokens(result, 3 * goes_on),
-            reward=success,
+            reward=success + self.link_reward * useful,
             done=answered,
             info={
                 "success": success,
@@ -168,9 +178,9 @@ class Hops(Task):
         finished = (state.known == state.hops) | (state.searches == self.max_searches)
         answers = finished | ((hasty < self.haste) & (state.searches > 0))
         query = jnp.where(distracted < self.distraction, detour, lead)
-        return _tokens(
-            jnp.where(answers, ANSWER, SEARCH), jnp.where(answers, lead, query)
-        )
+        search = jnp.array([query, 0] if self.terse else [SEARCH, query])
+        ids = jnp.where(answers, jnp.array([ANSWER, lead]), search)
+        return Tokens(ids, jnp.where(answers, 2, 2 - self.terse))
 
     @property
     def _first_entity(self) -> int:
@@ -181,7 +191,9 @@ class Hops(Task):
         if not self.legal_only:
             return None
         ids = jnp.arange(len(self.vocabulary))
-        return jnp.stack([(ids == SEARCH) | (ids == ANSWER), ids >= self._first_entity])
+        entity = ids >= self._first_entity
+        search = entity if self.terse else ids == SEARCH
+        return jnp.stack([search | (ids == ANSWER), entity])
 
 
 def _hop_token(hop: jax.Array) -> jax.Array:

@@ -139,6 +139,11 @@ class Task(abc.ABC):
         """A name for each token id, for display and for an exported tokenizer."""
         return [f"<{index}>" for index in range(self.spec.vocab_size)]
 
+    @property
+    def _name(self) -> str:
+        """For messages; a task that wraps another gives that one's."""
+        return type(self).__name__
+
     def decode(self, ids: Sequence[int]) -> str:
         """Shows tokens to a person."""
         return " ".join(self.vocabulary[index] for index in ids)

@@ -37,10 +37,11 @@ def episode_metrics(trajectory: Trajectory) -> Metrics:
 
 def make_evaluator(
     experiment: Experiment,
-) -> Callable[[Transformer], dict[str, np.ndarray]]:
+) -> Callable[..., dict[str, np.ndarray]]:
     """Returns a function from a model to `episode_metrics`, on fixed episodes.
 
-    A pool is never played twice over, so that the episodes stay independent.
+    A pool is never played twice over, so that the episodes stay independent. A reseeded
+    experiment, as second argument, picks other episodes without compiling again.
     """
     config, task = experiment.config.eval, experiment.task.held_out
     episodes = min(config.episodes, task.spec.num_problems or config.episodes)
@@ -54,9 +55,11 @@ def make_evaluator(
 
     compiled = jit_if_possible(task, measure)
 
-    def evaluate(model: Transformer) -> dict[str, np.ndarray]:
+    def evaluate(
+        model: Transformer, seeded: Experiment = experiment
+    ) -> dict[str, np.ndarray]:
         results = [
-            compiled(model, *experiment.inputs(Stream.EVAL, task, batch, size))
+            compiled(model, *seeded.inputs(Stream.EVAL, task, batch, size))
             for batch in range(batches)
         ]
         return jax.tree.map(

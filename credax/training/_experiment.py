@@ -1,9 +1,10 @@
 """Turns the names in a config into a task, a method and a model."""
 
+import copy
 import dataclasses
 import enum
 import functools
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,10 @@ from credax._options import (
     find_class,
     from_mapping,
 )
-from credax.methods import GRPO, LAPO, RLOO, Method, ShapleyTurns
+from credax.methods import Method
+from credax.methods._registry import make_method
 from credax.models import Transformer, TransformerConfig, add_lora
+from credax.models._parameters import Backbone, Params, split_model
 from credax.models._pretrained import (
     Tokenizer,
     load_config,
@@ -28,15 +31,8 @@ from credax.models._pretrained import (
 from credax.tasks import QA, Hops, Task, TextTask
 from credax.training._config import Config
 from credax.training._memory import check_memory
-from credax.training._parameters import Backbone, Params, split_model
 
 TASKS: dict[str, type[Task]] = {"hops": Hops, "qa": QA}
-METHODS: dict[str, type[Method]] = {
-    "grpo": GRPO,
-    "rloo": RLOO,
-    "lapo": LAPO,
-    "shapley": ShapleyTurns,
-}
 
 
 class Stream(enum.IntEnum):
@@ -58,8 +54,9 @@ class Experiment:
 
     @functools.cached_property
     def method(self) -> Method:
-        cls = find_class("method", self.config.method, METHODS, Method)
-        return from_mapping(cls, self.config.method_options, "method_options.")
+        return make_method(
+            self.config.method, self.config.method_options, "method_options."
+        )
 
     @functools.cached_property
     def task(self) -> Task:
@@ -133,6 +130,12 @@ class Experiment:
             task_options=_defaults(self.task),
             method_options=_defaults(self.method),
         )
+
+    def reseeded(self, seed: int) -> Self:
+        """The same task and method, with other keys and problems."""
+        twin = copy.copy(self)
+        twin.config = dataclasses.replace(self.config, seed=seed)
+        return twin
 
     def key(self, stream: Stream) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.config.seed), int(stream))

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import optax
 
 from credax._options import InputError
+from credax.models._parameters import Backbone, Params
 from credax.rollout import Policy
 from credax.rollout._policy import ActionScores
 from credax.tasks import Task
 from credax.training._batches import Batch, MicroBatches
 from credax.training._config import OptimizerConfig
 from credax.training._objectives import Metrics, Objective, action_limit
-from credax.training._parameters import Backbone, Params
 
 _MAX_SKIPPED = 10
 
@@ -45,11 +45,14 @@ class Learner:
         )
 
     def step(
-        self, backbone: Backbone, state: LearnerState, batch: Batch
+        self, backbone: Backbone, state: LearnerState, batch: Batch, pace: float = 1.0
     ) -> tuple[LearnerState, Metrics]:
-        """Updates the parameters, unless the gradient is not finite."""
+        """Updates the parameters, unless the gradient is not finite.
+
+        `pace` scales the learning rate, so that a sweep compiles once.
+        """
         gradients, metrics = self.gradients(backbone, state.params, batch)
-        state, norm = self._apply(state, gradients)
+        state, norm = self._apply(state, gradients, pace)
         return state, metrics | {"grad_norm": norm, "skipped": state.skipped > 0}
 
     def gradients(
@@ -84,14 +87,14 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=0)
     def _apply(
-        self, state: LearnerState, gradients: Params
+        self, state: LearnerState, gradients: Params, pace: float
     ) -> tuple[LearnerState, jax.Array]:
         def descend() -> LearnerState:
             optimizer = make_optimizer(self.config)
             updates, moments = optimizer.update(
                 gradients, state.optimizer, state.params
             )
-            params = optax.apply_updates(state.params, updates)
+            params = optax.apply_updates(state.params, optax.tree.scale(pace, updates))
             return LearnerState(params, moments, jnp.int32(0))
 
         def skip() -> LearnerState:

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import jax
 
+from credax.models._parameters import Backbone, Params, digest
 from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import check_progress
 from credax.training._metrics import MetricsLog
-from credax.training._parameters import Backbone, Params, digest
 from credax.training._progress import Progress
 from credax.training._run import Run
 from credax.training._trainer import Trainer, TrainState
-from credax.training._warm_start import warm_start
+from credax.training._warm_start import cache_folder, warm_start
 from credax.training._workdir import Workdir, default_workdir
 
 
@@ -44,13 +44,9 @@ def train(
     experiment = Experiment(config)
     experiment.check()
     config, defaults = experiment.config, experiment.with_default_options()
-    folder = Workdir(default_workdir(config) if workdir is None else workdir)
+    folder = Workdir(default_workdir(config, defaults) if workdir is None else workdir)
     folder.check_config(config, defaults)
-    cache = Path(
-        cache_dir or os.environ.get("CREDAX_CACHE") or "~/.cache/credax"
-    ).expanduser()
-    if config.warm_start.steps:
-        cache.mkdir(parents=True, exist_ok=True)
+    cache = cache_folder(cache_dir, config.warm_start)
     backbone, params = experiment.load_model()
     fingerprints = {
         "data": experiment.task.fingerprint,

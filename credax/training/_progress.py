@@ -27,6 +27,7 @@ class Progress:
 
     def track(self, name: str, done: int, total: int) -> Iterator[int]:
         """Yields the steps `done + 1` to `total`."""
+        self._note = ""
         live = self._console.is_terminal or self._console.is_jupyter
         with rich.progress.Progress(
             rich.progress.TextColumn(name),
@@ -46,5 +47,5 @@ class Progress:
                 yield step
                 bar.update(task, completed=step, description=self._note)
                 if not live and time.monotonic() - spoke > _LINE_SECONDS:
-                    self.say(f"{name} {step}/{total}: {self._note}")
+                    self.say(f"{name} {step}/{total}: {self._note}".rstrip(": "))
                     spoke = time.monotonic()

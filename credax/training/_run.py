@@ -11,6 +11,7 @@ import numpy as np
 from credax._options import InputError, check_range
 from credax.methods import Credit, Method
 from credax.models import save_pretrained
+from credax.models._parameters import Backbone, digest
 from credax.models._pretrained import word_tokenizer
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
@@ -20,7 +21,6 @@ from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import LearnerState, jit_if_possible
 from credax.training._metrics import read_metrics
-from credax.training._parameters import Backbone, digest
 from credax.training._trainer import TrainState, init_method
 from credax.training._workdir import Workdir
 from credax.trajectory import Trajectory

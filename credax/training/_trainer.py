@@ -10,6 +10,7 @@ import optax
 
 from credax.losses import kl_penalty
 from credax.methods import Credit, Method
+from credax.models._parameters import Backbone, Params
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
 from credax.training._batches import Batch
@@ -17,7 +18,6 @@ from credax.training._config import Config
 from credax.training._evaluation import episode_metrics
 from credax.training._learner import Learner, LearnerState, jit_if_possible
 from credax.training._objectives import Metrics, policy_loss, token_weights
-from credax.training._parameters import Backbone, Params
 from credax.trajectory import Trajectory
 
 
@@ -27,6 +27,21 @@ class TrainState(NamedTuple):
     learner: LearnerState
     reference: Params | None  # The policy that the KL terms stay close to.
     method: Any
+
+
+class Collected(NamedTuple):
+    problems: jax.Array
+    trajectory: Trajectory
+    tokens: dict[str, jax.Array]
+
+
+class Experience(NamedTuple):
+    """One step's episodes and credit, ready for the loss."""
+
+    trajectory: Trajectory  # As the method saw it, with any KL in its rewards.
+    credit: Credit
+    batch: Batch
+    metrics: Metrics
 
 
 class Trainer:
@@ -49,15 +64,26 @@ class Trainer:
         reference = params if loss.kl_weight or loss.kl_reward_weight else None
         return TrainState(self.learner.init(params), reference, state)
 
-    def _update(
+    def collect(
         self, key: jax.Array, backbone: Backbone, state: TrainState, problems: jax.Array
-    ) -> tuple[TrainState, Metrics]:
-        config, method = self.config, self.method
-        collect_key, credit_key, update_key = jax.random.split(key, 3)
-        policy = Policy(backbone.model(state.learner.params), config.temperature)
-        probes = Probes(policy, self.task, problems, group_size=config.group_size)
+    ) -> Collected:
+        """The first stage of an update. The audit runs the stages one by one."""
+        probes = self._probes(backbone, state, problems)
+        played = self.method.collect(jax.random.split(key, 3)[0], state.method, probes)
+        return Collected(problems, played, probes.tokens)
 
-        played = trajectory = method.collect(collect_key, state.method, probes)
+    def assign(
+        self,
+        key: jax.Array,
+        backbone: Backbone,
+        state: TrainState,
+        collected: Collected,
+    ) -> Experience:
+        """The second stage: credit, and all else that the loss needs."""
+        config, credit_key = self.config, jax.random.split(key, 3)[1]
+        probes = self._probes(backbone, state, collected.problems)
+        probes.tokens |= collected.tokens
+        played = trajectory = collected.trajectory
         per_token = {}
         if state.reference is not None:
             reference = self.learner.log_probs(
@@ -67,30 +93,52 @@ class Trainer:
             trajectory = _charge_kl(
                 played, per_token["reference"], config.loss.kl_reward_weight
             )
-        credit = method.credit(credit_key, state.method, probes, trajectory)
-
+        credit = self.method.credit(credit_key, state.method, probes, trajectory)
         batch = Batch.of(
             trajectory, **per_token, **self._loss_inputs(trajectory, credit)
         )
-        learner, reports = state.learner, []
-        for _ in range(config.epochs):
-            learner, report = self.learner.step(backbone, learner, batch)
-            reports.append(report)
-        method_state = method.update(update_key, state.method, trajectory, credit)
-        method_state = optax.tree.where(
-            learner.skipped == 0, method_state, state.method
+
+        train = jax.tree.map(jnp.mean, episode_metrics(played))
+        train["tied_groups"] = (jnp.ptp(played.returns, axis=-1) == 0).mean()
+        metrics = _under(train=train, method=credit.metrics, tokens=probes.tokens)
+        return Experience(trajectory, credit, batch, metrics)
+
+    def update_method(self, key: jax.Array, state: Any, experience: Experience) -> Any:
+        update_key = jax.random.split(key, 3)[2]
+        return self.method.update(
+            update_key, state, experience.trajectory, experience.credit
         )
 
+    def _update(
+        self,
+        key: jax.Array,
+        backbone: Backbone,
+        state: TrainState,
+        problems: jax.Array,
+        pace: float = 1.0,
+    ) -> tuple[TrainState, Metrics]:
+        collected = self.collect(key, backbone, state, problems)
+        experience = self.assign(key, backbone, state, collected)
+        learner, reports = state.learner, []
+        for _ in range(self.config.epochs):
+            learner, report = self.learner.step(
+                backbone, learner, experience.batch, pace
+            )
+            reports.append(report)
+        method_state = optax.tree.where(
+            learner.skipped == 0,
+            self.update_method(key, state.method, experience),
+            state.method,
+        )
         train = jax.tree.map(lambda *values: jnp.array(values).mean(), *reports)
-        train |= jax.tree.map(jnp.mean, episode_metrics(played))
-        train["tied_groups"] = (jnp.ptp(played.returns, axis=-1) == 0).mean()
-        sections = {"train": train, "method": credit.metrics, "tokens": probes.tokens}
-        metrics = {
-            f"{s}/{name}": x
-            for s, values in sections.items()
-            for name, x in values.items()
-        }
+        metrics = _under(train=train) | experience.metrics
         return TrainState(learner, state.reference, method_state), metrics
+
+    def _probes(
+        self, backbone: Backbone, state: TrainState, problems: jax.Array
+    ) -> Probes:
+        policy = Policy(backbone.model(state.learner.params), self.config.temperature)
+        return Probes(policy, self.task, problems, group_size=self.config.group_size)
 
     def _loss_inputs(
         self, trajectory: Trajectory, credit: Credit
@@ -109,6 +157,20 @@ def init_method(key: jax.Array, method: Method, policy: Policy) -> Any:
     """Makes Python numbers the arrays that a restored checkpoint would hold."""
     state = method.init(key, policy)
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
+
+
+def tokens_spent(metrics: Metrics) -> jax.Array:
+    """The model tokens of one step, over all its probes."""
+    spent = [x for name, x in metrics.items() if name.startswith("tokens/")]
+    return sum(spent, jnp.int32(0))
+
+
+def _under(**sections: Metrics) -> Metrics:
+    return {
+        f"{section}/{name}": value
+        for section, metrics in sections.items()
+        for name, value in metrics.items()
+    }
 
 
 def _charge_kl(

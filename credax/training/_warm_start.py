@@ -3,20 +3,32 @@
 import dataclasses
 import hashlib
 import json
+import os
 from pathlib import Path
 
 import filelock
 import jax
 
 import credax
+from credax.models._parameters import Backbone, Params, digest
 from credax.rollout import demonstrate
 from credax.training._batches import Batch
 from credax.training._checkpoints import Checkpoints
+from credax.training._config import WarmStartConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import Learner, check_progress, jit_if_possible
 from credax.training._objectives import imitation_loss, token_weights
-from credax.training._parameters import Backbone, Params, digest
 from credax.training._progress import Progress
+
+
+def cache_folder(
+    chosen: str | os.PathLike[str] | None, config: WarmStartConfig
+) -> Path:
+    """Made at once if it will be needed, so that a bad path fails before any work."""
+    folder = Path(chosen or os.environ.get("CREDAX_CACHE") or "~/.cache/credax")
+    if config.steps:
+        folder.expanduser().mkdir(parents=True, exist_ok=True)
+    return folder.expanduser()
 
 
 def warm_start(

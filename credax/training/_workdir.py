@@ -51,27 +51,27 @@ class Workdir:
         return from_mapping(Config, _read_json(self._config))
 
     def check_config(self, config: Config, defaults: Config) -> None:
-        """Refuses a folder that holds anything but this run.
-
-        An option that the stored config lacks was added since, and had its default.
-        """
+        """Refuses a folder that holds anything but this run."""
         if not self._config.exists():
             if self.checkpoints.exists() or self.metrics.exists():
                 raise InputError(
                     f"{self.path} holds results but no config.json; choose another"
                 )
             return
-        stored = _essentials(defaults) | _essentials(self.read_config())
-        changes = [
-            f"{name} was {stored.get(name)!r}, now {value!r}"
-            for name, value in _essentials(config).items()
-            if stored.get(name) != value
-        ]
-        if changes:
+        if changes := self.changes(config, defaults):
             raise InputError(
                 f"{self.path} holds a run with another config ({'; '.join(changes)}); "
                 "choose another folder, or restore these values"
             )
+
+    def changes(self, config: Config, defaults: Config) -> list[str]:
+        """An option that the stored config lacks was added since, with its default."""
+        stored = _essentials(defaults) | _essentials(self.read_config())
+        return [
+            f"{name} was {stored.get(name)!r}, now {value!r}"
+            for name, value in _essentials(config).items()
+            if stored.get(name) != value
+        ]
 
     def check_step(self, done: int, steps: int) -> None:
         """Refuses to go on from checkpoint `done` if the log would come out wrong."""
@@ -123,13 +123,20 @@ class Workdir:
         return _read_json(self._run)
 
 
-def default_workdir(config: Config) -> Path:
+def default_workdir(config: Config, defaults: Config) -> Path:
     """Named after the config: the same command resumes, and another starts afresh."""
     digest = hashlib.sha256(json.dumps(_essentials(config), sort_keys=True).encode())
     task, method = (
         name.rpartition(":")[2].lower() for name in (config.task, config.method)
     )
-    return Path("runs", f"{task}-{method}-seed{config.seed}-{digest.hexdigest()[:6]}")
+    stem = f"{task}-{method}-seed{config.seed}-"
+    named = Path("runs", stem + digest.hexdigest()[:6])
+    # A release that adds an option changes the digest, but not which run is meant.
+    for folder in [] if named.exists() else sorted(named.parent.glob(stem + "?" * 6)):
+        with contextlib.suppress(InputError):
+            if not Workdir(folder).changes(config, defaults):
+                return folder
+    return named
 
 
 def _essentials(config: Config) -> dict[str, Any]:

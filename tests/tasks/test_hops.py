@@ -22,7 +22,9 @@ class Episode:
 
     def say(self, text):
         ids = jnp.array([self.task.vocabulary.index(word) for word in text.split()])
-        self.last = self.task.step(KEY, self.last.state, Tokens(ids, 2))
+        self.last = self.task.step(
+            KEY, self.last.state, Tokens(jnp.resize(ids, 2), len(ids))
+        )
         return self.heard, {name for name, value in self.last.info.items() if value}
 
     @property
@@ -82,3 +84,17 @@ def test_the_default_demonstrator_is_poor_and_the_prompt_gives_nothing_away():
     )
     first = episodes.tokens[:, 0, 1]
     assert len(np.unique(answers[first == first[0]])) == task.num_entities - 1
+
+
+def test_terse_searches_are_one_token_and_links_can_be_paid():
+    episode = Episode(terse=True, link_reward=0.25)
+    a, b, *_ = episode.chain
+    assert episode.say(f"search {a}") == ("nothing nothing nothing", set())
+    assert episode.say(a) == (f"fact hop1 {b}", {"eligible", "useful"})
+    assert episode.last.reward == 0.25
+
+    shown = jax.jit(lambda: demonstrate(KEY, episode.task, jnp.arange(64)))()
+    lengths = shown.to_turns(shown.action_mask)
+    np.testing.assert_array_equal(
+        lengths, shown.info["eligible"] + 2 * shown.info["answered"]
+    )

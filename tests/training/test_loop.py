@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import shutil
+from pathlib import Path
 
 import chex
 import filelock
@@ -14,6 +15,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from credax.methods import GRPO
 from credax.training import load_run, train
 from credax.training._checkpoints import Checkpoints
+from credax.training._experiment import Experiment
+from credax.training._workdir import Workdir, default_workdir
 from tests.support import FIXTURES, QA_OPTIONS, small_config
 
 NO_WARM_START = {"warm_start": {"steps": 0}, "task_options": {}}
@@ -142,6 +145,29 @@ def test_a_work_folder_of_format_1_opens_and_carries_on(tmp_path):
     )
     longer = train(dataclasses.replace(run.config, steps=3), folder, quiet=True)
     assert longer.metrics[:3] == run.metrics and longer.step == 3
+
+
+def test_a_default_folder_is_found_again_after_options_were_added(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    stored = Workdir(FIXTURES.parent / "stored" / "format1")
+    config = stored.read_config()
+    older = Path(f"runs/hops-{config.method}-seed{config.seed}-abcdef")
+    shutil.copytree(stored.path, older)
+    assert train(config, quiet=True).workdir == older
+    experiment = Experiment(dataclasses.replace(config, temperature=2.0))
+    assert (
+        default_workdir(experiment.config, experiment.with_default_options()) != older
+    )
+
+
+def test_a_critic_is_checkpointed_and_resumed(tmp_path):
+    config = small_config(method="ppo")
+    whole = train(config, tmp_path / "whole", quiet=True)
+    train(dataclasses.replace(config, steps=2), tmp_path / "halves", quiet=True)
+    assert train(config, tmp_path / "halves", quiet=True).metrics == whole.metrics
+    assert load_run(tmp_path / "halves").explain()[1].evidence["value"].any()
 
 
 def test_the_warm_start_is_shared_between_methods_but_not_configs(

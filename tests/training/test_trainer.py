@@ -8,6 +8,7 @@ import pytest
 
 from credax.methods import GRPO, Credit, Method
 from credax.models import add_lora
+from credax.models._parameters import split_model
 from credax.rollout import Policy, demonstrate, play
 from credax.rollout._policy import ActionScores
 from credax.tasks import Hops
@@ -16,7 +17,6 @@ from credax.training._batches import Batch
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import Learner, make_optimizer
 from credax.training._objectives import imitation_loss, policy_loss, token_weights
-from credax.training._parameters import split_model
 from credax.training._trainer import Trainer
 from tests.support import QA_OPTIONS, Relay, small_config, small_qa, tiny_model
 

@@ -7,49 +7,37 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError, check_choice, check_fields
-from credax.credit import lapo_advantages
+from credax._options import InputError, check_choice, check_fields, check_range
+from credax.credit import igpo_advantages, igpo_gains, lapo_advantages
+from credax.credit._igpo import GAIN_KINDS, POOLS
 from credax.games import leave_one_out_plan, shapley_plan
+from credax.methods._labels import check_info
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
 from credax.tasks import Task
-from credax.trajectory import Tokens, Trajectory
+from credax.trajectory import Trajectory
 
 _MAX_SHAPLEY_TURNS = 10
 
 
-def _info_names(task: Task) -> set[str]:
-    """Learns what a task reports by taking one step with an empty action."""
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _NeedsGold(Method):
+    needs: ClassVar[frozenset[str]] = frozenset({"gold"})
 
-    def step() -> dict[str, Any]:
-        keys = jax.random.split(jax.random.key(0), 1)
-        zero = jnp.zeros(1, jnp.int32)
-        nothing = Tokens(jnp.zeros((1, task.spec.max_action_tokens), jnp.int32), zero)
-        state = task.batched(task.reset)(keys, zero).state
-        return task.batched(task.step)(keys, state, nothing).info
-
-    return set(jax.eval_shape(step) if task.jittable else step())
+    def check(self, task: Task) -> None:
+        super().check(task)
+        check_info(self, task, "eligible", "answered")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _AnswerGain(Method):
+class _AnswerGain(_NeedsGold):
     """LAPO's rule, fed with some attribution of the gold answer's likelihood."""
-
-    needs: ClassVar[frozenset[str]] = frozenset({"gold"})
 
     weight: float = 0.5
     gate: bool = True
 
     def __post_init__(self) -> None:
         check_fields(self, weight=0)
-
-    def check(self, task: Task) -> None:
-        super().check(task)
-        if missing := {"eligible", "answered"} - _info_names(task):
-            raise InputError(
-                f"{type(self).__name__} needs the task's info to have "
-                f"{', '.join(sorted(missing))}, which {type(task).__name__}'s lacks"
-            )
 
     @abc.abstractmethod
     def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:
@@ -96,8 +84,7 @@ class LAPO(_AnswerGain):
 
     def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:
         if self.direction == "forward":
-            prefixes = jnp.tri(turns + 1, turns, k=-1, dtype=bool)
-            return jnp.diff(probes.answer_log_prob(trajectory, prefixes, blank=False))
+            return jnp.diff(_after_each_turn(probes, trajectory))
         plan = leave_one_out_plan(turns)
         return plan.attribute(probes.answer_log_prob(trajectory, plan.masks)).values
 
@@ -125,3 +112,44 @@ class ShapleyTurns(_AnswerGain):
     def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:
         plan = shapley_plan(turns)
         return plan.attribute(probes.answer_log_prob(trajectory, plan.masks)).values
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class IGPO(_NeedsGold):
+    """Pays each turn its forward gain; see `credax.igpo_advantages`.
+
+    Attributes:
+        kind: Whether gains are differences of `prob` or of `log_prob`.
+        pool: Whether gains and outcomes are standardised as one (`joint`) or
+            `separate`.
+        gamma: The discount per turn.
+    """
+
+    kind: str = "prob"
+    pool: str = "joint"
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_choice("kind", self.kind, GAIN_KINDS)
+        check_choice("pool", self.pool, POOLS)
+        check_range("gamma", self.gamma, 0, 1)
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        gains = igpo_gains(_after_each_turn(probes, trajectory), kind=self.kind)
+        advantages = igpo_advantages(
+            trajectory.returns,
+            gains,
+            trajectory.turn_mask,
+            gamma=self.gamma,
+            pool=self.pool,
+        )
+        return Credit.from_turns(trajectory, advantages, evidence={"gain": gains})
+
+
+def _after_each_turn(probes: Probes, trajectory: Trajectory) -> jax.Array:
+    """The answer's log-probability after the prompt and each turn, `[B, G, T + 1]`."""
+    turns = trajectory.turn_mask.shape[-1]
+    prefixes = jnp.tri(turns + 1, turns, k=-1, dtype=bool)
+    return probes.answer_log_prob(trajectory, prefixes, blank=False)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from credax.models import Transformer
+from credax.models._transformer import Transformer
 
 # Arrays by plain names such as `layers/0/mlp/up_proj/kernel`. Checkpoints store these
 # names, which do not depend on Flax's internals.

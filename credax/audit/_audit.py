@@ -1,0 +1,231 @@
+"""The audit, from a config to a report."""
+
+import concurrent.futures
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from credax._options import InputError, as_input_error, check_range
+from credax.audit._sampler import Plain, Sampler
+from credax.audit._statistics import Figures, at_equal_tokens, compare
+from credax.audit._truth import Truth
+from credax.methods import Method
+from credax.rollout import Enumerated
+from credax.training import Config, LossConfig, ModelConfig, WarmStartConfig
+from credax.training._experiment import Experiment, Stream
+from credax.training._progress import Progress
+from credax.training._trainer import Trainer
+from credax.training._warm_start import cache_folder, warm_start
+
+DEFAULT_CONFIG = Config(
+    task_options={
+        "num_entities": 4,
+        "min_hops": 1,
+        "max_hops": 2,
+        "max_searches": 3,
+        "legal_only": True,
+        "terse": True,
+        "link_reward": 0.1,
+        "haste": 0.6,
+        "distraction": 0.5,
+    },
+    method="rloo",
+    batch_size=2,
+    model=ModelConfig(width=32, num_heads=2, num_kv_heads=1, mlp_width=64),
+    warm_start=WarmStartConfig(steps=400, batch_size=32),
+)
+
+_BATCHES_PER_UPDATE = 16
+_MAX_UPDATES = 64
+_MAX_GRADIENT_ENTRIES = 2**28
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Scores:
+    """Every method's figures under one policy.
+
+    Attributes:
+        expected_return: The policy's, exactly.
+        update_tokens: What each update may spend: as much as playing 16 batches.
+        exact_gain: The gain of a step along the true gradient. It is no bound, since
+            that is not the best direction for a given KL.
+        methods: The figures, by name.
+    """
+
+    expected_return: float
+    update_tokens: float
+    exact_gain: float
+    methods: dict[str, Figures]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report:
+    """What `audit` returns.
+
+    Attributes:
+        settings: The task, the size of its tree and of a batch, and the audit's
+            options.
+        weak: The scores under the warm-started policy.
+        stronger: Those under a policy halfway from there to the best return.
+    """
+
+    settings: dict[str, Any]
+    weak: Scores
+    stronger: Scores
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values. The weak policy's scores stand at the top level."""
+        plain = dataclasses.asdict(self)
+        return {"format_version": 1} | plain.pop("weak") | plain
+
+
+def audit(
+    methods: Mapping[str, Method],
+    config: Config = DEFAULT_CONFIG,
+    *,
+    prompts: int = 12,
+    batches: int = 512,
+    kl: float = 1e-3,
+    aggregation: str = "constant",
+    skip_unfit: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+) -> Report:
+    """Compares each method's gradients with the exact one, under two policies.
+
+    Gradients come from the trainer's own code: on-policy, with the method's state
+    frozen and no KL or entropy term. All methods get the same random keys.
+
+    Args:
+        methods: The methods, by the names that the report will use.
+        config: Gives the task, the model, its warm start, the batch and group sizes,
+            the temperature and the seed. Its method, loss and optimiser are not used.
+        prompts: How many fixed problems are enumerated; see `rollout.Enumerated`.
+        batches: The independent batches for each method and policy, at least 32.
+        kl: The size of the updates whose gain is measured.
+        aggregation: Of the loss. The others add a bias of their own to `constant`'s.
+        skip_unfit: Whether to leave out methods that the task cannot serve, instead of
+            refusing them.
+        cache_dir: Where warm starts are shared, as for `train`.
+        quiet: Whether to hide progress.
+
+    Raises:
+        ValueError: Before any long work, if an option is wrong or the task too large.
+    """
+    check_range("batches", batches, 2 * _BATCHES_PER_UPDATE)
+    check_range("kl", kl, 1e-5, 0.1)
+    loss = LossConfig(aggregation=aggregation, kl_weight=0)
+    changes: dict[str, Any] = {"method": "rloo", "method_options": {}, "loss": loss}
+    experiment = Experiment(dataclasses.replace(config, **changes))
+    task = Enumerated(experiment.task, prompts, seed=config.seed)
+    progress = Progress(quiet)
+    methods = _fitting(methods, task, config, skip_unfit, progress)
+    experiment.check()
+    config, cache = experiment.config, cache_folder(cache_dir, config.warm_start)
+    backbone, params = experiment.load_model()
+    if (size := sum(x.size for x in params.values())) * batches > _MAX_GRADIENT_ENTRIES:
+        raise InputError(
+            f"{batches} gradients of {size:,} parameters are past the audit's limit of "
+            f"{_MAX_GRADIENT_ENTRIES:,} numbers; use a smaller model or fewer batches"
+        )
+
+    progress.say(f"auditing on {len(task.tree.episodes):,} episodes of {config.task}")
+    if config.warm_start.steps:
+        params = warm_start(experiment, backbone, params, cache, progress)
+    truth = Truth(task.tree, backbone, params, config.temperature)
+    weak = ravel_pytree(params)[0]
+    policies = [_Subject(truth, at, config, kl) for at in (weak, truth.stronger(weak))]
+    plain = Plain(Trainer(config, task, experiment.method), backbone)
+
+    def measure(method: Method) -> list[Figures]:
+        sampler, key = Sampler(plain, method), experiment.key(Stream.TRAIN)
+        return [
+            policy.figures(*sampler.gradients(key, truth.unravel(policy.at), batches))
+            for policy in policies
+        ]
+
+    # While one method compiles, another runs.
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        results = pool.map(measure, methods.values())
+        figures = [next(results) for _ in progress.track("methods", 0, len(methods))]
+    scores = [
+        policy.scores(dict(zip(methods, column, strict=True)))
+        for policy, column in zip(policies, zip(*figures, strict=True), strict=True)
+    ]
+    settings = {
+        "task": config.task,
+        "task_options": config.task_options,
+        "seed": config.seed,
+    }
+    settings |= {
+        "prompts": prompts,
+        "episodes": len(task.tree.episodes),
+        "batches": batches,
+    }
+    settings |= {"batch_size": config.batch_size, "group_size": config.group_size}
+    settings |= {"kl": kl, "aggregation": aggregation}
+    return Report(settings=settings, weak=scores[0], stronger=scores[1])
+
+
+class _Subject:
+    """One policy under audit."""
+
+    def __init__(self, truth: Truth, at: jax.Array, config: Config, kl: float):
+        self.truth, self.at, self.kl = truth, at, kl
+        value, gradient = truth.return_and_gradient(at)
+        self.value, self.gradient = float(value), np.asarray(gradient)
+        if np.ptp(truth.tree.episodes.returns) == 0 or not self.gradient.any():
+            raise InputError("the true gradient is 0: no action changes the return")
+        episodes = _BATCHES_PER_UPDATE * config.batch_size * config.group_size
+        self.budget = episodes * truth.mean_tokens(at)
+
+    def figures(self, gradients: np.ndarray, tokens: np.ndarray) -> Figures:
+        updates = at_equal_tokens(gradients, tokens, self.budget)[:_MAX_UPDATES]
+        gains = np.array(self.truth.gains(self.at, list(updates), self.kl))
+        enough = len(gains) > 1 and np.isfinite(gradients).all()
+        return Figures(
+            **compare(gradients, self.gradient),
+            tokens=float(tokens.mean()),
+            gain=float(gains.mean()) if enough else None,
+            gain_stderr=float(gains.std(ddof=1) / len(gains) ** 0.5)
+            if enough
+            else None,
+        )
+
+    def scores(self, methods: dict[str, Figures]) -> Scores:
+        return Scores(
+            expected_return=self.value,
+            update_tokens=self.budget,
+            exact_gain=self.truth.gains(self.at, [self.gradient], self.kl)[0],
+            methods=methods,
+        )
+
+
+def _fitting(
+    methods: Mapping[str, Method],
+    task: Enumerated,
+    config: Config,
+    skip_unfit: bool,
+    progress: Progress,
+) -> dict[str, Method]:
+    fitting = {}
+    for name, method in methods.items():
+        try:
+            check_range(
+                f"group_size for {name}", config.group_size, method.min_group_size
+            )
+            with as_input_error():
+                method.check(task)
+            fitting[name] = method
+        except InputError as error:
+            if not skip_unfit:
+                raise
+            progress.say(f"leaving out {name}: {error}")
+    if not fitting:
+        raise InputError("there is no method to audit")
+    return fitting

@@ -1,0 +1,164 @@
+"""`credax audit`: its flags, its table and its plot."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rich.box
+from absl import flags
+from matplotlib.figure import Figure
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from credax._options import InputError, check_choice
+from credax.audit import DEFAULT_CONFIG, Report, Scores, audit
+from credax.audit._format import COLUMNS, cells
+from credax.cli._config import read_config_file, resolve
+from credax.methods import Method, Shuffled
+from credax.methods._registry import METHODS, make_method
+
+_SECTIONS = (
+    *("task", "task_options", "method", "method_options", "model", "warm_start"),
+    *("seed", "batch_size", "group_size", "micro_batch_size", "temperature"),
+)
+_OPTIONS = {
+    "prompts": "How many fixed problems are enumerated.",
+    "batches": "Independent batches for each method and policy.",
+    "kl": "The size of the updates whose gain is measured.",
+    "aggregation": "Of the loss; token_mean and sequence_mean add a bias of their own.",
+}
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "config", None, "A Python file that defines get_config().", values
+    )
+    flags.DEFINE_list(
+        "methods", None, "Names or module:Class; by default all that fit.", values
+    )
+    flags.DEFINE_bool("shuffled", False, "Add each method's shuffled control.", values)
+    definers = {
+        int: flags.DEFINE_integer,
+        float: flags.DEFINE_float,
+        str: flags.DEFINE_string,
+    }
+    for name, text in _OPTIONS.items():
+        default = (audit.__kwdefaults__ or {})[name]
+        definers[type(default)](name, default, text, flag_values=values)  # type: ignore[operator]
+    flags.DEFINE_string("output", None, "A JSON file for the figures.", values)
+    flags.DEFINE_string(
+        "plot", None, "A PNG file; by default beside --output, or in runs/.", values
+    )
+    flags.DEFINE_string("cache_dir", None, "Where warm starts are shared.", values)
+
+
+def run(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
+    for name in overrides:
+        check_choice("section for audit", name.partition(".")[0], _SECTIONS)
+    written = {} if values.config is None else read_config_file(values.config)
+    config = resolve(written, overrides, DEFAULT_CONFIG)
+    output = values.output and _writable(values.output)
+    plot = _writable(
+        values.plot or (f"{output.with_suffix('')}.png" if output else "runs/audit.png")
+    )
+    if plot == output or plot.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(
+            f"the plot needs a .png, .pdf or .svg file of its own, not {plot}"
+        )
+
+    chosen = any(name.startswith("method") for name in {*written, *overrides})
+    everything = not (chosen or values.methods)
+    names = (
+        [name for name in METHODS if name != "shuffled"]
+        if everything
+        else values.methods
+    )
+    methods: dict[str, Method] = {
+        name: make_method(name, {}) for name in names or ("rloo", "oracle")
+    }
+    if chosen:
+        methods[config.method] = make_method(
+            config.method, config.method_options, "method_options."
+        )
+    if values.shuffled:
+        methods |= {
+            f"{name}, shuffled": Shuffled(method=m) for name, m in methods.items()
+        }
+
+    options = {name: values[name].value for name in _OPTIONS}
+    report = audit(
+        methods, config, skip_unfit=everything, cache_dir=values.cache_dir, **options
+    )
+    if output:
+        output.write_text(json.dumps(report.to_dict(), indent=2) + "\n")
+    _show(report)
+    _draw(report).savefig(plot, dpi=120)
+    print(f"Plot: {plot}")
+
+
+def _writable(name: str) -> Path:
+    """Fails now, and not after minutes of work."""
+    path = Path(name).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file")
+    return path
+
+
+def _ranked(scores: Scores) -> list[str]:
+    gains = {name: figures.gain for name, figures in scores.methods.items()}
+    return sorted(gains, key=lambda name: (gains[name] is None, -(gains[name] or 0)))
+
+
+def _show(report: Report) -> None:
+    print(
+        "\n{episodes:,} episodes of {task}; {batches} batches of {batch_size} groups "
+        "of {group_size}; {aggregation} aggregation.\nGain: the exact rise in return "
+        "from an update of KL {kl}. ± is one standard error.".format_map(
+            report.settings
+        )
+    )
+    for name, scores in (("Weak", report.weak), ("Stronger", report.stronger)):
+        print(
+            f"\n{name} policy: return {scores.expected_return:.3f}, "
+            f"{scores.update_tokens:,.0f} tokens an update; the exact gradient gains "
+            f"{scores.exact_gain:.4f}"
+        )
+        table = Table("Method", *COLUMNS, box=rich.box.SIMPLE_HEAD)
+        for method in _ranked(scores):
+            table.add_row(
+                Text(method), *cells(dataclasses.asdict(scores.methods[method]))
+            )
+        Console().print(table)
+
+
+def _draw(report: Report) -> Figure:
+    names = _ranked(report.weak)
+    figure = Figure(figsize=(11, 1.5 + 0.3 * len(names)), layout="constrained")
+    panels = figure.subplots(1, 3, sharey=True)
+    policies = {"weak policy": report.weak, "stronger policy": report.stronger}
+    for index, (policy, scores) in enumerate(policies.items()):
+        rows = [vars(scores.methods[name]) for name in names]
+        for axes, field in zip(panels, ("gain", "bias", "variance"), strict=True):
+            values, errors = np.array(
+                [[r[field], r.get(f"{field}_stderr", 0)] for r in rows], float
+            ).T
+            places = np.arange(len(names)) + 0.25 * index - 0.125
+            axes.errorbar(values, places, xerr=1.96 * errors, fmt="o", label=policy)
+        panels[0].axvline(scores.exact_gain, color=f"C{index}", linestyle=":")
+    panels[0].set_yticks(range(len(names)), names, parse_math=False)
+    panels[0].invert_yaxis()
+    panels[0].set(xlabel="gain at equal tokens (dotted: exact gradient)")
+    panels[1].set(xlabel="bias, with 95% intervals")
+    panels[1].axvline(0, color="black", linewidth=0.8)
+    panels[2].set(xlabel="variance of a batch", xlim=(0, None))
+    figure.legend(
+        *panels[2].get_legend_handles_labels(),
+        loc="outside upper center",
+        ncols=2,
+        frameon=False,
+    )
+    return figure

@@ -1,0 +1,98 @@
+"""Methods by name, and the control that wraps any of them."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import find_class, from_mapping
+from credax.methods._answer_gain import IGPO, LAPO, ShapleyTurns
+from credax.methods._group import GRPO, RLOO, DrGRPO
+from credax.methods._method import Credit, Method
+from credax.methods._monte_carlo import MonteCarlo
+from credax.methods._oracle import Oracle
+from credax.methods._ppo import PPO
+from credax.methods._turns import MTGRPO, GiGPO, TurnRLOO
+from credax.rollout import Policy, Probes
+from credax.tasks import Task
+from credax.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Shuffled(Method):
+    """The control for any method: its credit, dealt at random among an episode's turns.
+
+    If this does as well as the method, it does not matter which turn gets what. Credit
+    that varies within a turn is first averaged over the turn. Loss weights stay put.
+
+    Attributes:
+        method: A name, as in a config; or, from Python, a `Method`.
+        options: That method's options, if it is given by name.
+    """
+
+    method: str | Method = "lapo"
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "min_group_size", self._inner.min_group_size)
+
+    @functools.cached_property
+    def _inner(self) -> Method:
+        if isinstance(self.method, Method):
+            return self.method
+        return make_method(str(self.method), self.options, "method_options.options.")
+
+    def check(self, task: Task) -> None:
+        self._inner.check(task)
+
+    def init(self, key: jax.Array, policy: Policy) -> Any:
+        return self._inner.init(key, policy)
+
+    def collect(self, key: jax.Array, state: Any, probes: Probes) -> Trajectory:
+        return self._inner.collect(key, state, probes)
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        credit = self._inner.credit(key, state, probes, trajectory)
+        mask, lengths = (
+            trajectory.turn_mask,
+            trajectory.to_turns(trajectory.action_mask),
+        )
+        by_turn = trajectory.to_turns(credit.advantages) / jnp.maximum(lengths, 1)
+        luck = jax.random.uniform(jax.random.fold_in(key, 2**31), mask.shape)
+        dealt = jnp.take_along_axis(by_turn, jnp.where(mask, luck, 2).argsort(-1), -1)
+        kept = {
+            name: getattr(credit, name) for name in ("weights", "evidence", "metrics")
+        }
+        return Credit.from_turns(trajectory, dealt, **kept)
+
+    def update(
+        self, key: jax.Array, state: Any, trajectory: Trajectory, credit: Credit
+    ) -> Any:
+        return self._inner.update(key, state, trajectory, credit)
+
+
+METHODS: dict[str, type[Method]] = {
+    "grpo": GRPO,
+    "rloo": RLOO,
+    "lapo": LAPO,
+    "shapley": ShapleyTurns,
+    "dr_grpo": DrGRPO,
+    "turn_rloo": TurnRLOO,
+    "ppo": PPO,
+    "gigpo": GiGPO,
+    "igpo": IGPO,
+    "mt_grpo": MTGRPO,
+    "monte_carlo": MonteCarlo,
+    "oracle": Oracle,
+    "shuffled": Shuffled,
+}
+
+
+def make_method(name: str, options: Mapping[str, Any], prefix: str = "") -> Method:
+    """Builds a built-in method, or `module:Class`. Errors put `prefix` on options."""
+    return from_mapping(find_class("method", name, METHODS, Method), options, prefix)

@@ -1,0 +1,123 @@
+"""Runs an experiment, and writes its raw numbers, tables and learning curves.
+
+    python -m experiments.tables NAME|all [--quick] [--output=DIR]
+
+A run that is stopped carries on where it was. Finished runs are never repeated: to
+repeat them, choose a new `--output`, or delete their files under `results/runs`.
+"""
+
+import dataclasses
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from absl import app, flags, logging
+
+from credax._options import check_choice
+from credax.audit import DEFAULT_CONFIG
+from credax.training import EvalConfig, ModelConfig, WarmStartConfig
+from credax.training._progress import Progress
+from experiments._pages import DOCS, RESULTS
+from experiments.tables import TABLES, _report, _store
+from experiments.tables._design import Table
+from experiments.tables._running import Job
+
+QUICK = flags.DEFINE_bool(
+    "quick",
+    False,
+    "Only tries the table out: a few arms, at a size that means nothing.",
+)
+OUTPUT = flags.DEFINE_string(
+    "output",
+    None,
+    "A folder for all files, in place of the project's results and docs.",
+)
+
+_TINY: dict[str, Any] = {
+    "model": ModelConfig(
+        width=8, num_layers=1, num_heads=1, num_kv_heads=1, mlp_width=8
+    ),
+    "warm_start": WarmStartConfig(steps=0),
+    "batch_size": 2,
+    "group_size": 2,
+}
+
+
+def shrunk(table: Table) -> Table:
+    """The baseline, the oracle and the first claim's arms, since each arm compiles."""
+    small = {"num_entities": 4, "max_hops": 2, "max_searches": 2, "legal_only": True}
+    config = dataclasses.replace(
+        table.setting.config,
+        task_options=table.setting.config.task_options | small,
+        steps=2,
+        eval=EvalConfig(every=1, episodes=16),
+        **_TINY,
+    )
+    setting = dataclasses.replace(
+        table.setting,
+        config=config,
+        token_budget=60,
+        learning_rates=table.setting.learning_rates[:2],
+        run_seconds=0,
+    )
+    paper = table.paper and dataclasses.replace(
+        table.paper, claims=table.paper.claims[:1]
+    )
+    kept = [table.arms[0], *(paper.claims[0][:2] if paper else ())]
+    arms = tuple(arm for arm in table.arms if arm in kept or arm.method == "oracle")
+    title = f"{table.title} (quick: these figures mean nothing)"
+    return dataclasses.replace(
+        table, title=title, setting=setting, arms=arms, paper=paper
+    )
+
+
+def write(table: Table, raw: dict[str, Any], results: Path, pages: Path) -> Path:
+    _store.write(results / f"{table.name}.json", raw)
+    (results / f"{table.name}.tex").write_text(
+        _report.latex(table, raw), encoding="utf-8"
+    )
+    curves, page = results / f"{table.name}.png", pages / f"{table.name}.md"
+    _report.draw_curves(table, raw, curves)
+    pages.mkdir(parents=True, exist_ok=True)
+    link = Path(os.path.relpath(curves, pages)).as_posix()
+    page.write_text(_report.page(table, raw, link), encoding="utf-8")
+    return page
+
+
+def run(names: list[str], quick: bool, output: str | None) -> None:
+    for name in names or [""]:
+        check_choice("table", name, [*TABLES, "all"])
+    tables = [table for name, table in TABLES.items() if {name, "all"} & set(names)]
+    output = output or ("runs/quick-tables" if quick else None)
+    results, pages = (
+        [Path(output).expanduser()] * 2 if output else (RESULTS, DOCS / "tables")
+    )
+    progress, options = Progress(quiet=False), {}
+    if quick:
+        tables = list(map(shrunk, tables))
+        small = dataclasses.replace(DEFAULT_CONFIG, **_TINY)
+        options = {"audit_config": small, "prompts": 2, "batches": 32}
+
+    for table in [] if quick else tables:
+        minutes = Job(table, results, progress).estimate_seconds() / 60
+        progress.say(f"{table.name}: up to about {minutes:.0f} minutes on 2 cores")
+    for table in tables:
+        raw = Job(table, results, progress, **options).run()
+        print(write(table, raw, results, pages))
+
+
+def main(arguments: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)  # Orbax reports every read.
+    try:
+        run(arguments[1:], QUICK.value, OUTPUT.value)
+    except (ValueError, OSError) as error:
+        print("tables:", error, file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("tables: interrupted; the same command carries on", file=sys.stderr)
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,52 @@
+"""Rows of plain text, written as a Markdown or a LaTeX table."""
+
+import re
+from typing import NamedTuple
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+}
+_LATEX |= {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$"}
+_LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+
+
+class Grid(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+    def markdown(self) -> str:
+        def line(cells: list[str]) -> str:
+            escaped = (
+                re.sub(r"([\\|*<`\[])", r"\\\1", " ".join(c.split())) for c in cells
+            )
+            return f"| {' | '.join(escaped)} |"
+
+        rule = "|---" * len(self.header) + "|"
+        return "\n".join([line(self.header), rule, *map(line, self.rows)])
+
+    def latex(self) -> str:
+        """Needs the `booktabs` package."""
+
+        def escape(text: str) -> str:
+            return "".join(_LATEX.get(character, character) for character in text)
+
+        def line(cells: list[str]) -> str:
+            return " & ".join(map(escape, cells)) + r" \\"
+
+        return "\n".join(
+            [
+                r"\begin{table}",
+                rf"\caption{{{escape(self.title)}}}",
+                rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
+                r"\toprule",
+                line(self.header),
+                r"\midrule",
+                *map(line, self.rows),
+                r"\bottomrule",
+                r"\end{tabular}",
+                r"\end{table}",
+            ]
+        )

@@ -1,0 +1,24 @@
+"""The setting on `hops`, and the arms that several tables share."""
+
+from credax.training import Config, EvalConfig
+from experiments.tables._design import Arm, Setting
+
+# The default task and model. The updates, the batch and the grid were chosen on a pilot
+# of GRPO and the oracle alone (seeds 900 and 901), to leave room between the two. The
+# token budget is about what GRPO spends.
+HOPS = Setting(
+    name="hops",
+    config=Config(
+        steps=60, batch_size=4, eval=EvalConfig(every=10, episodes=512, batch_size=512)
+    ),
+    token_budget=35_000,
+    learning_rates=(2.5e-4, 5e-4, 1e-3, 2e-3),
+    tuning_seeds=(100, 101, 102),
+    seeds=tuple(range(10)),
+    run_seconds=3,
+)
+
+GRPO = Arm("grpo", "GRPO", "grpo")
+IGPO = Arm("igpo", "IGPO", "igpo", cost=1.5)
+LAPO = Arm("lapo", "LAPO", "lapo", cost=1.5)
+ORACLE = Arm("oracle", "Oracle", "oracle")

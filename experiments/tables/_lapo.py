@@ -1,0 +1,72 @@
+"""LAPO's ablation: backward against forward gains, with and without the gate."""
+
+import jax
+import numpy as np
+
+from credax import methods
+from credax.rollout import Policy, Probes
+from credax.tasks import Task
+from experiments.tables._design import Arm, Check, Claim, Paper, Table
+from experiments.tables._hops import GRPO, HOPS, IGPO, LAPO, ORACLE
+
+_KINDS = ("useful", "redundant", "misleading", "useless")
+_EPISODES = 1024
+
+
+def gains_by_kind(policy: Policy, task: Task) -> dict[str, np.ndarray]:
+    """Each episode gives one sample, its mean, so that the samples are independent."""
+
+    @jax.jit
+    def measure(
+        key: jax.Array, policy: Policy
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        probes = Probes(policy, task, np.arange(_EPISODES), group_size=1)
+        episodes = probes.play(key)
+        credit = methods.LAPO().credit(key, None, probes, episodes)
+        return credit.evidence["gain"], episodes.info
+
+    gains, info = jax.device_get(measure(jax.random.key(0), policy))
+    means = {
+        f"{kind} searches": np.ma.array(gains, mask=~info[kind]).mean(-1).compressed()
+        for kind in _KINDS
+    }
+    return {name: samples for name, samples in means.items() if len(samples) > 1}
+
+
+def _variant(name: str, label: str, **options: object) -> Arm:
+    return Arm(f"lapo_{name}", f"LAPO, {label}", "lapo", options, cost=LAPO.cost)
+
+
+FORWARD = _variant("forward", "forward", direction="forward")
+UNGATED = _variant("ungated", "no gate", gate=False)
+NEITHER = _variant(
+    "forward_ungated", "forward, no gate", direction="forward", gate=False
+)
+SHUFFLED = LAPO.shuffled()
+
+ABLATION = Table(
+    name="lapo",
+    title="LAPO's ablation",
+    setting=HOPS,
+    arms=(GRPO, LAPO, FORWARD, UNGATED, NEITHER, SHUFFLED, IGPO, ORACLE),
+    paper=Paper(
+        citation="Zhu, Wu and Wang, LAPO, arXiv:2607.13501",
+        measured="Qwen2.5-3B-Instruct, mean exact match on seven QA sets",
+        figures={
+            "grpo": "0.263 (Search-R1-instruct; from a second-hand report)",
+            "lapo": "0.326",
+            "igpo": "0.273 (from the abstract's margin)",
+        },
+        fidelity="follows the paper's code",
+        claims=tuple(
+            Claim(LAPO, other)
+            for other in (GRPO, IGPO, FORWARD, UNGATED, NEITHER, SHUFFLED)
+        ),
+    ),
+    notes=(
+        "The paper reports that the backward direction and the gate each help, and "
+        "work best together. We did not have the figures of that ablation.",
+        "The comparison with shuffled credit is our control, not the paper's claim.",
+    ),
+    check=Check("Leave-one-out gain after the warm start, in nats", gains_by_kind),
+)

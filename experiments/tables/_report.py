@@ -1,0 +1,159 @@
+"""From a table's raw numbers to its grids, its page and its learning curves."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from credax.audit._format import COLUMNS, cells
+from experiments._pages import render
+from experiments.tables._design import Arm, Paper, Table
+from experiments.tables._grid import Grid
+from experiments.tables._running import MEASURES
+from experiments.tables._statistics import Estimate, estimate, finding, paired
+
+Raw = dict[str, Any]
+
+
+def page(table: Table, raw: Raw, curves: str) -> str:
+    """The Markdown page; `curves` is the picture's path from it."""
+    return render(
+        "table.md", table=table, raw=raw, grids=grids(table, raw), curves=curves
+    )
+
+
+def latex(table: Table, raw: Raw) -> str:
+    return "\n\n".join(grid.latex() for grid in grids(table, raw).values()) + "\n"
+
+
+def grids(table: Table, raw: Raw) -> dict[str, Grid]:
+    made = {measure: _training(table, raw, measure) for measure in MEASURES}
+    if table.paper:
+        made |= {"findings": _findings(table.paper, raw)}
+        made |= {"published": _published(table, table.paper, raw)}
+    if table.check:
+        rows = [
+            [name, f"{mean:+.2f} ± {margin:.2f}", str(count)]
+            for name, (mean, margin, count) in raw["check"].items()
+        ]
+        made["check"] = Grid(table.check.title, ["Of", "Mean", "Samples"], rows)
+    if table.audited:
+        for name, scores in (
+            ("weak", raw["audit"]),
+            ("stronger", raw["audit"]["stronger"]),
+        ):
+            rows = [
+                [_label(arm, exact=True), *cells(scores["methods"][arm.name])]
+                for arm in table.arms
+            ]
+            made[name] = Grid(
+                f"Audit under the {name} policy", ["Method", *COLUMNS], rows
+            )
+    return made
+
+
+def draw_curves(table: Table, raw: Raw, path: Path) -> None:
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    panels = figure.subplots(1, 2, sharey=True)
+    for column, (axes, measure) in enumerate(zip(panels, MEASURES, strict=True)):
+        for index, arm in enumerate(table.arms):
+            points = raw["arms"][arm.name][measure]["mean_curve"]
+            axes.plot(
+                [point[column] for point in points],
+                [point[2] for point in points],
+                color="black"
+                if arm.method == "oracle"
+                else colormaps["tab10"](index % 10),
+                linestyle=("-", "--", ":")[index // 10 % 3],
+                label=_label(arm).replace("$", r"\$"),
+            )
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set(xlabel="updates", ylabel="held-out success, mean over seeds")
+    panels[1].set(xlabel="model tokens", xlim=(0, 4 * raw["token_budget"]))
+    panels[1].axvline(raw["token_budget"], color="0.7", linewidth=0.8)
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside right", frameon=False
+    )
+    figure.savefig(path, dpi=100)
+
+
+def _label(arm: Arm, *, exact: bool = False) -> str:
+    if arm.method != "oracle":
+        return arm.label
+    return f"{arm.label} ({'exact advantages' if exact else 'labels'})"
+
+
+def _success(raw: Raw, arm: Arm, measure: str) -> list[float]:
+    return raw["arms"][arm.name][measure]["success"]
+
+
+def _interval(value: Estimate, sign: str = "") -> str:
+    return f"{value.mean:{sign}.3f} ± {value.margin:.3f}"
+
+
+def _training(table: Table, raw: Raw, measure: str) -> Grid:
+    baseline, rates, rows = table.arms[0], raw["learning_rates"], []
+    for arm in table.arms:
+        result, success = raw["arms"][arm.name][measure], _success(raw, arm, measure)
+        lead = paired(success, _success(raw, baseline, measure))
+        updates, tokens, _ = result["mean_curve"][-1]
+        rows.append(
+            [
+                _label(arm),
+                _interval(estimate(success)),
+                "" if arm is baseline else _interval(lead, "+"),
+                "" if arm is baseline else f"{lead.detectable:.3f}",
+                f"{result['rate']:g}"
+                + " (edge)" * (result["rate"] in (min(rates), max(rates))),
+                f"{tokens / updates:,.0f}",
+            ]
+        )
+    amount = raw["token_budget"] if measure == "tokens" else raw["config"]["steps"]
+    header = ["Method", "Success", f"Less {baseline.label}'s", "Detectable"]
+    header += ["Learning rate", "Tokens per update"]
+    return Grid(f"At equal {measure}: {amount:,}", header, rows)
+
+
+def _findings(paper: Paper, raw: Raw) -> Grid:
+    rows = []
+    for claim in paper.claims:
+        for measure in MEASURES:
+            lead = paired(*(_success(raw, arm, measure) for arm in claim[:2]))
+            rows.append(
+                [
+                    f"{claim.better.label} beats {claim.worse.label}",
+                    measure,
+                    _interval(lead, "+"),
+                    f"{lead.detectable:.3f}",
+                    f"{claim.effect:g}",
+                    finding(lead, claim.effect),
+                ]
+            )
+    header = [
+        "Claim",
+        "At equal",
+        "Difference",
+        "Detectable",
+        "Worth finding",
+        "Effect",
+    ]
+    return Grid("Findings on this task", header, rows)
+
+
+def _published(table: Table, paper: Paper, raw: Raw) -> Grid:
+    rows = [
+        [
+            arm.label,
+            paper.figures[arm.name],
+            _interval(estimate(_success(raw, arm, "updates"))),
+        ]
+        for arm in table.arms
+        if arm.name in paper.figures
+    ]
+    ours = f"Ours: a small transformer, success on {raw['config']['task']}"
+    return Grid(
+        "Beside the published figures",
+        ["Method", f"Published: {paper.measured}", ours],
+        rows,
+    )
