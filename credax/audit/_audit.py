@@ -34,12 +34,23 @@ DEFAULT_CONFIG = Config(
         "haste": 0.6,
         "distraction": 0.5,
     },
-    method="rloo",
     batch_size=2,
     model=ModelConfig(width=32, num_heads=2, num_kv_heads=1, mlp_width=64),
     warm_start=WarmStartConfig(steps=400, batch_size=32),
 )
 
+# The parts of a config that the audit uses.
+SECTIONS = (
+    "task",
+    "task_options",
+    "model",
+    "warm_start",
+    "seed",
+    "batch_size",
+    "group_size",
+    "micro_batch_size",
+    "temperature",
+)
 _BATCHES_PER_UPDATE = 16
 _MAX_UPDATES = 64
 _MAX_GRADIENT_ENTRIES = 2**28
@@ -68,8 +79,7 @@ class Report:
     """What `audit` returns.
 
     Attributes:
-        settings: The task, the size of its tree and of a batch, and the audit's
-            options.
+        settings: The config, the methods, the tree's size and the audit's options.
         weak: The scores under the warm-started policy.
         stronger: Those under a policy halfway from there to the best return.
     """
@@ -106,7 +116,7 @@ def audit(
         config: Gives the task, the model, its warm start, the batch and group sizes,
             the temperature and the seed. Its method, loss and optimiser are not used.
         prompts: How many fixed problems are enumerated; see `rollout.Enumerated`.
-        batches: The independent batches for each method and policy, at least 32.
+        batches: The independent batches for each method and policy, at least 48.
         kl: The size of the updates whose gain is measured.
         aggregation: Of the loss. The others add a bias of their own to `constant`'s.
         skip_unfit: Whether to leave out methods that the task cannot serve, instead of
@@ -117,10 +127,15 @@ def audit(
     Raises:
         ValueError: Before any long work, if an option is wrong or the task too large.
     """
-    check_range("batches", batches, 2 * _BATCHES_PER_UPDATE)
+    check_range("batches", batches, 3 * _BATCHES_PER_UPDATE)
     check_range("kl", kl, 1e-5, 0.1)
     loss = LossConfig(aggregation=aggregation, kl_weight=0)
-    changes: dict[str, Any] = {"method": "rloo", "method_options": {}, "loss": loss}
+    # A stand-in that suits every task and group size.
+    changes: dict[str, Any] = {
+        "method": "monte_carlo",
+        "method_options": {},
+        "loss": loss,
+    }
     experiment = Experiment(dataclasses.replace(config, **changes))
     task = Enumerated(experiment.task, prompts, seed=config.seed)
     progress = Progress(quiet)
@@ -142,33 +157,37 @@ def audit(
     policies = [_Subject(truth, at, config, kl) for at in (weak, truth.stronger(weak))]
     plain = Plain(Trainer(config, task, experiment.method), backbone)
 
-    def measure(method: Method) -> list[Figures]:
-        sampler, key = Sampler(plain, method), experiment.key(Stream.TRAIN)
-        return [
-            policy.figures(*sampler.gradients(key, truth.unravel(policy.at), batches))
-            for policy in policies
-        ]
+    def measure(name: str) -> list[Figures]:
+        sampler, key = Sampler(plain, methods[name]), experiment.key(Stream.TRAIN)
+        figures = []
+        for policy in policies:
+            gradients, tokens = sampler.gradients(
+                key, truth.unravel(policy.at), batches
+            )
+            if broken := (~np.isfinite(gradients).all(-1)).sum():
+                raise InputError(
+                    f"the gradient of {name} is not finite in {broken} of {batches} "
+                    "batches; does it divide by the spread of a tied group?"
+                )
+            figures.append(policy.figures(gradients, tokens))
+        return figures
 
     # While one method compiles, another runs.
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        results = pool.map(measure, methods.values())
+        results = pool.map(measure, methods)
         figures = [next(results) for _ in progress.track("methods", 0, len(methods))]
     scores = [
         policy.scores(dict(zip(methods, column, strict=True)))
         for policy, column in zip(policies, zip(*figures, strict=True), strict=True)
     ]
-    settings = {
-        "task": config.task,
-        "task_options": config.task_options,
-        "seed": config.seed,
-    }
-    settings |= {
-        "prompts": prompts,
+    settings = {name: dataclasses.asdict(config)[name] for name in SECTIONS} | {
+        "methods": {name: repr(method) for name, method in methods.items()},
+        "prompts": task.spec.num_problems,
         "episodes": len(task.tree.episodes),
         "batches": batches,
+        "kl": kl,
+        "aggregation": aggregation,
     }
-    settings |= {"batch_size": config.batch_size, "group_size": config.group_size}
-    settings |= {"kl": kl, "aggregation": aggregation}
     return Report(settings=settings, weak=scores[0], stronger=scores[1])
 
 
@@ -187,7 +206,7 @@ class _Subject:
     def figures(self, gradients: np.ndarray, tokens: np.ndarray) -> Figures:
         updates = at_equal_tokens(gradients, tokens, self.budget)[:_MAX_UPDATES]
         gains = np.array(self.truth.gains(self.at, list(updates), self.kl))
-        enough = len(gains) > 1 and np.isfinite(gradients).all()
+        enough = len(gains) > 1
         return Figures(
             **compare(gradients, self.gradient),
             tokens=float(tokens.mean()),

@@ -14,6 +14,7 @@ from credax.training._trainer import Collected, Trainer, TrainState, tokens_spen
 
 _BATCHES_AT_ONCE = 16
 _SETTLING_STEPS = 256
+_PROMPT_STREAM = 2**31  # Far from the keys that the trainer splits off.
 
 
 class Plain:
@@ -41,10 +42,8 @@ class Sampler:
         self._own_collect = jax.jit(
             functools.partial(_collect, self._trainer, plain.backbone)
         )
-        self._assign, self._update = (
-            jax.jit(self._assign_each),
-            jax.jit(self._update_each),
-        )
+        self._assign = jax.jit(self._assign_each)
+        self._update = jax.jit(self._update_each)
 
     def gradients(
         self, key: jax.Array, params: Params, batches: int
@@ -104,8 +103,9 @@ def _collect(
     shape, prompts = (trainer.config.batch_size,), trainer.task.spec.num_problems or 1
 
     def one(key: jax.Array) -> Collected:
-        # The trainer's stages use the first three keys of a split.
-        problems = jax.random.randint(jax.random.split(key, 4)[3], shape, 0, prompts)
+        problems = jax.random.randint(
+            jax.random.fold_in(key, _PROMPT_STREAM), shape, 0, prompts
+        )
         return trainer.collect(key, backbone, state, problems)
 
     return jax.lax.map(one, keys)

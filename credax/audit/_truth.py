@@ -1,5 +1,7 @@
 """What the episode tree knows of a policy, as functions of its flat parameters."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -12,6 +14,13 @@ from credax.rollout import Policy, Tree
 _MAX_ASCENT_STEPS = 500
 _KL_TOLERANCE = 0.02
 _MAX_SEARCH_STEPS = 20
+
+
+class _Attempt(NamedTuple):
+    tries: jax.Array
+    length: jax.Array
+    kl: jax.Array
+    gain: jax.Array
 
 
 class Truth:
@@ -72,30 +81,23 @@ class Truth:
     ) -> tuple[jax.Array, jax.Array]:
         chance, norm = self.tree.probabilities(before), jnp.linalg.norm(direction)
 
-        def attempt(last: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            tries, length, reached, _ = last
+        def attempt(last: _Attempt) -> _Attempt:
             # A short step's KL grows with the square of its length.
-            length *= jnp.clip(jnp.sqrt(kl / reached), 0.1, 10)
+            length = last.length * jnp.clip(jnp.sqrt(kl / last.kl), 0.1, 10)
             after = self._log_probs(at + length * direction / norm)
             shift = (after - before).sum(-1)
             growth = jnp.expm1(shift)
             # Both sums have their terms of mean zero taken out, for float32's sake.
             gain = (chance * growth) @ self.tree.episodes.returns
-            return tries + 1, length, chance @ (growth - shift), gain
+            return _Attempt(last.tries + 1, length, chance @ (growth - shift), gain)
 
-        def missed(last: tuple[jax.Array, ...]) -> jax.Array:
-            tries, _, reached, _ = last
-            off = jnp.abs(reached / kl - 1) > _KL_TOLERANCE
-            return (norm > 0) & ((tries == 0) | off) & (tries < _MAX_SEARCH_STEPS)
+        def missed(last: _Attempt) -> jax.Array:
+            off = (last.tries == 0) | (jnp.abs(last.kl / kl - 1) > _KL_TOLERANCE)
+            return (norm > 0) & off & (last.tries < _MAX_SEARCH_STEPS)
 
-        start: tuple[jax.Array, ...] = (
-            jnp.int32(0),
-            guess,
-            jnp.float32(kl),
-            jnp.float32(0),
-        )
-        _, length, _, gain = jax.lax.while_loop(missed, attempt, start)
-        return gain, length
+        start = _Attempt(jnp.int32(0), guess, jnp.float32(kl), jnp.float32(0))
+        end = jax.lax.while_loop(missed, attempt, start)
+        return end.gain, end.length
 
     def _policy(self, at: jax.Array) -> Policy:
         return Policy(self._backbone.model(self.unravel(at)), self._temperature)

@@ -15,15 +15,13 @@ from rich.text import Text
 
 from credax._options import InputError, check_choice
 from credax.audit import DEFAULT_CONFIG, Report, Scores, audit
+from credax.audit._audit import SECTIONS
 from credax.audit._format import COLUMNS, cells
 from credax.cli._config import read_config_file, resolve
 from credax.methods import Method, Shuffled
 from credax.methods._registry import METHODS, make_method
+from credax.training import Config
 
-_SECTIONS = (
-    *("task", "task_options", "method", "method_options", "model", "warm_start"),
-    *("seed", "batch_size", "group_size", "micro_batch_size", "temperature"),
-)
 _OPTIONS = {
     "prompts": "How many fixed problems are enumerated.",
     "batches": "Independent batches for each method and policy.",
@@ -34,7 +32,7 @@ _OPTIONS = {
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
-        "config", None, "A Python file that defines get_config().", values
+        "config", None, "A training config, in place of the audit's own.", values
     )
     flags.DEFINE_list(
         "methods", None, "Names or module:Class; by default all that fit.", values
@@ -57,9 +55,15 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def run(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
     for name in overrides:
-        check_choice("section for audit", name.partition(".")[0], _SECTIONS)
-    written = {} if values.config is None else read_config_file(values.config)
-    config = resolve(written, overrides, DEFAULT_CONFIG)
+        check_choice(
+            "section for audit",
+            name.partition(".")[0],
+            (*SECTIONS, "method", "method_options"),
+        )
+    if values.config is None:
+        config = resolve({}, overrides, DEFAULT_CONFIG)
+    else:
+        config = resolve(read_config_file(values.config), overrides)
     output = values.output and _writable(values.output)
     plot = _writable(
         values.plot or (f"{output.with_suffix('')}.png" if output else "runs/audit.png")
@@ -69,26 +73,18 @@ def run(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
             f"the plot needs a .png, .pdf or .svg file of its own, not {plot}"
         )
 
-    chosen = any(name.startswith("method") for name in {*written, *overrides})
+    chosen = bool(values.config) or any(name.startswith("method") for name in overrides)
     everything = not (chosen or values.methods)
     names = (
         [name for name in METHODS if name != "shuffled"]
         if everything
         else values.methods
     )
-    methods: dict[str, Method] = {
-        name: make_method(name, {}) for name in names or ("rloo", "oracle")
-    }
-    if chosen:
-        methods[config.method] = make_method(
-            config.method, config.method_options, "method_options."
-        )
-    if values.shuffled:
-        methods |= {
-            f"{name}, shuffled": Shuffled(method=m) for name, m in methods.items()
-        }
+    methods = _methods(
+        config if chosen else None, names or ["rloo", "oracle"], values.shuffled
+    )
 
-    options = {name: values[name].value for name in _OPTIONS}
+    options: dict[str, Any] = {name: values[name].value for name in _OPTIONS}
     report = audit(
         methods, config, skip_unfit=everything, cache_dir=values.cache_dir, **options
     )
@@ -97,6 +93,23 @@ def run(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
     _show(report)
     _draw(report).savefig(plot, dpi=120)
     print(f"Plot: {plot}")
+
+
+def _methods(
+    config: Config | None, names: list[str], shuffled: bool
+) -> dict[str, Method]:
+    """The config's method comes first, so that a fault in it shows early."""
+    methods = {}
+    if config is not None:
+        given = config.method_options
+        name = " ".join([config.method, *(f"{key}={given[key]}" for key in given)])
+        methods[name] = make_method(config.method, given, "method_options.")
+    methods |= {name: make_method(name, {}) for name in names}
+    if shuffled:
+        methods |= {
+            f"{name}, shuffled": Shuffled(method=m) for name, m in methods.items()
+        }
+    return methods
 
 
 def _writable(name: str) -> Path:

@@ -130,7 +130,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print("credax:", " ".join(str(error).split()), file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        print("credax: interrupted; the same command resumes training", file=sys.stderr)
+        print("credax: interrupted; what was checkpointed is kept", file=sys.stderr)
         sys.exit(130)
 
 

@@ -26,7 +26,7 @@ class Oracle(Method):
     Attributes:
         label: The fact in the task's `info` that marks a useful turn.
         weight: Of the label's term.
-        noise: The chance that a label is read wrongly.
+        noise: The chance that a label is read wrongly. Exact advantages have none.
     """
 
     label: str = "useful"

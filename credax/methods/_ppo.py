@@ -98,10 +98,8 @@ def _values(params: Params, backbone: Backbone, trajectory: Trajectory) -> jax.A
     ) -> jax.Array:  # Padding comes last, so no value sees it.
         return model.encode(tokens[None])[0] @ params["head"] + params["bias"]
 
-    rows, at_once = (
-        trajectory.tokens.reshape(-1, shape[-1]),
-        _TOKENS_AT_ONCE // shape[-1],
-    )
+    rows = trajectory.tokens.reshape(-1, shape[-1])
+    at_once = _TOKENS_AT_ONCE // shape[-1]
     if len(rows) <= at_once:
         by_token = jax.vmap(read)(rows)
     else:

@@ -58,10 +58,8 @@ class Shuffled(Method):
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
     ) -> Credit:
         credit = self._inner.credit(key, state, probes, trajectory)
-        mask, lengths = (
-            trajectory.turn_mask,
-            trajectory.to_turns(trajectory.action_mask),
-        )
+        mask = trajectory.turn_mask
+        lengths = trajectory.to_turns(trajectory.action_mask)
         by_turn = trajectory.to_turns(credit.advantages) / jnp.maximum(lengths, 1)
         luck = jax.random.uniform(jax.random.fold_in(key, 2**31), mask.shape)
         dealt = jnp.take_along_axis(by_turn, jnp.where(mask, luck, 2).argsort(-1), -1)

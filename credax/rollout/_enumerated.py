@@ -30,9 +30,9 @@ class _State(NamedTuple):
 class Enumerated(Task):
     """A token task whose only randomness is the policy's, so that all of it is known.
 
-    Each of `prompts` problems has one fixed reset key, and one fixed key for each turn.
-    What `task` leaves to chance is thus drawn once per prompt. The episodes are listed
-    at once, through the rollout loop, and may number 100,000.
+    Each of the first `prompts` problems has one fixed reset key, and one fixed key for
+    each turn. What `task` leaves to chance is thus drawn once per prompt. The episodes
+    are listed at once, through the rollout loop, and may number 100,000.
 
     Attributes:
         task: The task within, whose other attributes show through.
@@ -44,7 +44,8 @@ class Enumerated(Task):
 
     def __init__(self, task: Task, prompts: int, *, seed: int = 0):
         check_range("prompts", prompts, 1, MAX_EPISODES)
-        self.task, self._prompts, self._seed = task, prompts, seed
+        self.task, self._seed = task, seed
+        self._prompts = min(prompts, task.spec.num_problems or prompts)
         if not task.jittable:
             raise _too_large(self, "it is a text task")
         self.tree = Tree.of(_all_episodes(self), self.spec)
@@ -59,8 +60,7 @@ class Enumerated(Task):
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
         fixed = jax.random.fold_in(jax.random.key(self._seed), problem)
         reset_key, luck = jax.random.split(fixed)
-        pool = self.task.spec.num_problems or self._prompts
-        return _with_luck(self.task.reset(reset_key, problem % pool), luck)
+        return _with_luck(self.task.reset(reset_key, problem), luck)
 
     def step(self, key: jax.Array, state: _State, action: Tokens) -> Step:
         now, later = jax.random.split(jax.random.wrap_key_data(state.luck))
@@ -130,10 +130,8 @@ def _all_actions(
     actions = np.full((len(parent), spec.max_action_tokens), -1)
     state = np.zeros(len(parent), int)
     for place in range(spec.max_action_tokens):
-        going, stopped = (
-            np.flatnonzero(state != STOPPED),
-            np.flatnonzero(state == STOPPED),
-        )
+        going = np.flatnonzero(state != STOPPED)
+        stopped = np.flatnonzero(state == STOPPED)
         allowed = np.broadcast_to(
             True if legal is None else legal[parent[going], place],
             (len(going), spec.vocab_size),

@@ -55,7 +55,8 @@ class Probes:
                 at a turn that was not played costs nothing, and repeats the episode.
 
         Returns:
-            Whole episodes, `[B, G, F]`. Their `rollout_key` holds from the fork on.
+            Whole episodes, `[B, G, F]`. Their `rollout_key` holds only from the fork
+            on, so forking a fork would give its earlier turns other luck.
         """
         forks, read = fork(key, self.policy, self.task, trajectory, jnp.asarray(turns))
         self.spend("fork", read)

@@ -70,7 +70,7 @@ class Trainer:
         """The first stage of an update. The audit runs the stages one by one."""
         probes = self._probes(backbone, state, problems)
         played = self.method.collect(jax.random.split(key, 3)[0], state.method, probes)
-        return Collected(problems, played, probes.tokens)
+        return Collected(probes.problems, played, probes.tokens)
 
     def assign(
         self,

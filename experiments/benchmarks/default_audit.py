@@ -1,30 +1,38 @@
-"""Times `credax audit` from nothing.
+"""Times `credax audit` from nothing, and shows how its ranking depends on the seed.
 
-python -m experiments.benchmarks.default_audit [--repeats=2] [--output=FILE]
+python -m experiments.benchmarks.default_audit [--seeds=2] [--output=FILE]
 """
 
-import functools
+import json
 import subprocess
 import sys
 import tempfile
+import time
+from pathlib import Path
+from typing import Any
 
 from absl import app, flags
 
-from experiments.benchmarks._report import report, timed
+from experiments.benchmarks._report import report
 
-REPEATS = flags.DEFINE_integer("repeats", 2, "How many runs.", lower_bound=1)
+SEEDS = flags.DEFINE_integer("seeds", 2, "How many, counting from 0.", lower_bound=1)
 
 
-def seconds() -> int:
-    command = [sys.executable, "-m", "credax", "audit", "--cache_dir=cache"]
+def run(seed: int) -> dict[str, Any]:
+    command = [sys.executable, "-m", "credax", "audit", f"--config.seed={seed}"]
     with tempfile.TemporaryDirectory() as folder:
-        return round(
-            timed(functools.partial(subprocess.check_call, command, cwd=folder))[1]
+        start = time.perf_counter()
+        subprocess.run(
+            [*command, "--output=a.json", "--cache_dir=cache"], cwd=folder, check=True
         )
+        seconds = time.perf_counter() - start
+        methods = json.loads(Path(folder, "a.json").read_bytes())["methods"]
+    ranking = sorted(methods, key=lambda name: -(methods[name]["gain"] or 0))
+    return {"seed": seed, "seconds": round(seconds), "ranking": ranking}
 
 
 def main(argv: list[str]) -> None:
-    report({"seconds": [seconds() for _ in range(REPEATS.value)]})
+    report({"runs": [run(seed) for seed in range(SEEDS.value)]})
 
 
 if __name__ == "__main__":

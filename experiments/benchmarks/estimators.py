@@ -45,15 +45,16 @@ PEERS = {
     name: getattr(shapiq.approximator, name)
     for name in ("PermutationSamplingSV", "StratifiedSamplingSV", "OwenSamplingSV")
 }
-if hasattr(
-    shapiq.approximator, "OddSHAP"
-):  # From shapiq 1.8, with LightGBM and XGBoost.
-    PEERS |= {
-        name: getattr(shapiq.approximator, name) for name in ("LeverageSHAP", "OddSHAP")
-    }
-    PEERS["RegressionMSR"] = functools.partial(
-        shapiq.approximator.RegressionMSR, index="SV"
-    )
+NEWEST: dict[str, Any] = {
+    "LeverageSHAP": {},
+    "OddSHAP": {},
+    "RegressionMSR": {"index": "SV"},
+}
+PEERS |= {
+    name: functools.partial(getattr(shapiq.approximator, name), **options)
+    for name, options in NEWEST.items()
+    if hasattr(shapiq.approximator, name)
+}
 
 EXACT_20 = """
 import jax, credax

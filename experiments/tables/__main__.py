@@ -93,11 +93,12 @@ def run(names: list[str], quick: bool, output: str | None) -> None:
     results, pages = (
         [Path(output).expanduser()] * 2 if output else (RESULTS, DOCS / "tables")
     )
-    progress, options = Progress(quiet=False), {}
+    progress = Progress(quiet=False)
+    options: dict[str, Any] = {}
     if quick:
         tables = list(map(shrunk, tables))
         small = dataclasses.replace(DEFAULT_CONFIG, **_TINY)
-        options = {"audit_config": small, "prompts": 2, "batches": 32}
+        options = {"audit_config": small, "prompts": 2, "batches": 48}
 
     for table in [] if quick else tables:
         minutes = Job(table, results, progress).estimate_seconds() / 60

@@ -10,6 +10,9 @@ from credax.rollout import Policy
 from credax.tasks import Task
 from credax.training import Config
 
+# Arms are compared at equal amounts of each, in the order of a curve's columns.
+MEASURES: tuple[str, ...] = ("updates", "tokens")
+
 
 @dataclasses.dataclass(frozen=True)
 class Arm:

@@ -1,18 +1,21 @@
 """The setting on `hops`, and the arms that several tables share."""
 
-from credax.training import Config, EvalConfig
+from credax.training import Config, EvalConfig, OptimizerConfig
 from experiments.tables._design import Arm, Setting
 
-# The default task and model. The updates, the batch and the grid were chosen on a pilot
-# of GRPO and the oracle alone (seeds 900 and 901), to leave room between the two. The
-# token budget is about what GRPO spends.
+# The default task and model. The updates and the batch were chosen on a pilot of GRPO
+# and the oracle alone, to leave room between the two; the budget is about what GRPO
+# spends. The rate has no ramp, which a costly method's few updates would never finish.
 HOPS = Setting(
     name="hops",
     config=Config(
-        steps=60, batch_size=4, eval=EvalConfig(every=10, episodes=512, batch_size=512)
+        steps=60,
+        batch_size=4,
+        optimizer=OptimizerConfig(warmup_steps=0),
+        eval=EvalConfig(every=10, episodes=512, batch_size=512),
     ),
     token_budget=35_000,
-    learning_rates=(2.5e-4, 5e-4, 1e-3, 2e-3),
+    learning_rates=(2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3),
     tuning_seeds=(100, 101, 102),
     seeds=tuple(range(10)),
     run_seconds=3,

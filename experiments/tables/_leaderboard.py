@@ -30,7 +30,9 @@ LEADERBOARD = Table(
         "task also pays for each link, which tells the two apart.",
         "MT-GRPO needs turn rewards. It reads the task's labels of useful searches, as "
         "the oracle does, and is charged no tokens for them.",
-        "IGPO, LAPO and Shapley read the gold answer. PPO's critic starts untrained.",
+        "IGPO, LAPO and Shapley read the gold answer.",
+        "In training, PPO's critic starts from nothing. The audit fits it first, free "
+        "of charge.",
         "Every option but the learning rate is the method's default. The KL weight is "
         "the same for all, so it counts for more where advantages are not scaled.",
     ),

@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 
 from credax.audit._format import COLUMNS, cells
 from experiments._pages import render
-from experiments.tables._design import Arm, Paper, Table
+from experiments.tables._design import MEASURES, Arm, Paper, Table
 from experiments.tables._grid import Grid
-from experiments.tables._running import MEASURES
 from experiments.tables._statistics import Estimate, estimate, finding, paired
 
 Raw = dict[str, Any]
@@ -70,10 +69,11 @@ def draw_curves(table: Table, raw: Raw, path: Path) -> None:
             )
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set(xlabel="updates", ylabel="held-out success, mean over seeds")
-    panels[1].set(xlabel="model tokens", xlim=(0, 4 * raw["token_budget"]))
-    panels[1].axvline(raw["token_budget"], color="0.7", linewidth=0.8)
+    panels[1].set(xlabel="model tokens")
     figure.legend(
-        *panels[0].get_legend_handles_labels(), loc="outside right", frameon=False
+        *panels[0].get_legend_handles_labels(),
+        loc="outside right center",
+        frameon=False,
     )
     figure.savefig(path, dpi=100)
 
@@ -106,12 +106,12 @@ def _training(table: Table, raw: Raw, measure: str) -> Grid:
                 "" if arm is baseline else f"{lead.detectable:.3f}",
                 f"{result['rate']:g}"
                 + " (edge)" * (result["rate"] in (min(rates), max(rates))),
-                f"{tokens / updates:,.0f}",
+                f"{updates:.0f}" if measure == "tokens" else f"{tokens:,.0f}",
             ]
         )
     amount = raw["token_budget"] if measure == "tokens" else raw["config"]["steps"]
     header = ["Method", "Success", f"Less {baseline.label}'s", "Detectable"]
-    header += ["Learning rate", "Tokens per update"]
+    header += ["Learning rate", "Updates" if measure == "tokens" else "Tokens"]
     return Grid(f"At equal {measure}: {amount:,}", header, rows)
 
 
@@ -151,7 +151,7 @@ def _published(table: Table, paper: Paper, raw: Raw) -> Grid:
         for arm in table.arms
         if arm.name in paper.figures
     ]
-    ours = f"Ours: a small transformer, success on {raw['config']['task']}"
+    ours = f"Ours: a small transformer on {raw['config']['task']}, at equal updates"
     return Grid(
         "Beside the published figures",
         ["Method", f"Published: {paper.measured}", ours],

@@ -1,7 +1,7 @@
 """Raw numbers on disk, written whole or not at all, so that a kill loses one run."""
 
-import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,28 @@ FORMAT_VERSION = 1
 class Store:
     """Results by name, which hold only for the `inputs` that produced them."""
 
-    def __init__(self, path: Path, inputs: Any):
-        self._path = path
-        text = json.dumps(inputs, sort_keys=True)
-        self._digest = hashlib.sha256(text.encode()).hexdigest()[:16]
-        stored = read(path) if path.exists() else {}
-        self.results = stored["results"] if stored.get("inputs") == self._digest else {}
+    def __init__(self, path: Path, inputs: dict[str, Any]):
+        self._path, self._inputs = path, json.loads(json.dumps(inputs))
+        stored = read(path) if path.exists() else {"inputs": {}, "results": {}}
+        if changes := list(_changes(stored["inputs"], self._inputs, "")):
+            raise ValueError(
+                f"{path} holds results for other options ({'; '.join(changes)}); "
+                "delete it, or choose another --output"
+            )
+        self.results = stored["results"]
 
-    def add(self, name: str, result: Any) -> None:
-        self.results[name] = result
-        write(self._path, {"inputs": self._digest, "results": self.results})
+    def add(self, results: dict[str, Any]) -> None:
+        self.results = self.results | results  # Replaced whole: other threads read it.
+        write(self._path, {"inputs": self._inputs, "results": self.results})
+
+
+def _changes(old: Any, new: Any, name: str) -> Iterator[str]:
+    """An option that only one side has is new, and its default changes nothing."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in sorted(old.keys() & new.keys()):
+            yield from _changes(old[key], new[key], f"{name}.{key}".lstrip("."))
+    elif old != new:
+        yield f"{name} was {old}, now {new}"
 
 
 def read(path: Path) -> dict[str, Any]:

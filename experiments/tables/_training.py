@@ -1,6 +1,7 @@
 """Trains one arm many times over, with the one trainer compiled once."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 from credax.models._parameters import Params
@@ -10,7 +11,9 @@ from credax.training._experiment import Experiment, Stream
 from credax.training._progress import Progress
 from credax.training._trainer import Trainer, tokens_spent
 from credax.training._warm_start import cache_folder, warm_start
-from experiments.tables._design import Arm, Setting
+from experiments.tables._design import MEASURES, Arm, Setting
+
+_TOKEN_MARKS = 4
 
 
 class Start:
@@ -45,38 +48,47 @@ class Runner:
         experiment = self._experiment
         self._trainer = Trainer(experiment.config, experiment.task, experiment.method)
 
-    def run(self, rate: float, seed: int, *, curve: bool) -> dict[str, Any]:
-        """Trains until it has both made the setting's updates and spent its tokens.
+    def run(
+        self, rate: float, seed: int, measures: tuple[str, ...], *, whole_curve: bool
+    ) -> dict[str, list[list[float]]]:
+        """For each measure, a curve of updates, tokens and success, or only its end.
 
-        Returns:
-            The success at equal `updates` and at equal `tokens`, which is that after
-            the last update within the budget; and a `curve` of updates, tokens and
-            success.
+        A point is that of the last update within its mark of updates or tokens.
         """
+        setting = self._start.setting
+        steps, every = setting.config.steps, setting.config.eval.every
+        every_mark = {
+            "updates": [*range(0, steps, every), steps],
+            "tokens": [
+                setting.token_budget * i // _TOKEN_MARKS
+                for i in range(_TOKEN_MARKS + 1)
+            ],
+        }
+        marks = {m: every_mark[m][0 if whole_curve else -1 :] for m in measures}
+        curves: dict[str, list[list[float]]] = {measure: [] for measure in measures}
+        for (*used, params), following in itertools.pairwise(self._train(rate, seed)):
+            for measure, left in marks.items():
+                while left and following[MEASURES.index(measure)] > left[0]:
+                    curves[measure].append([*used, self._start.success(params, seed)])
+                    del left[0]
+            if not any(marks.values()):
+                break
+        return curves
+
+    def _train(self, rate: float, seed: int) -> Iterator[tuple[Any, ...]]:
+        """The updates made, the tokens spent and the parameters, without end."""
         start, experiment = self._start, self._experiment.reseeded(seed)
-        config, budget = experiment.config, start.setting.token_budget
-        state = self._trainer.init(
+        config, trainer, spent = experiment.config, self._trainer, 0
+        state = trainer.init(
             experiment.key(Stream.METHOD), start.backbone, start.params
         )
-        pace, spent = rate / config.optimizer.learning_rate, 0
-        points = [[0, 0, start.success(start.params, seed)]] if curve else []
-        result: dict[str, Any] = {}
-        for step in itertools.count(1):
+        pace = rate / config.optimizer.learning_rate
+        for done in itertools.count():
+            yield done, spent, state.learner.params
             key, problems = experiment.inputs(
-                Stream.TRAIN, experiment.task, step, config.batch_size
+                Stream.TRAIN, experiment.task, done + 1, config.batch_size
             )
-            before = state.learner.params
-            state, metrics = self._trainer.update(
-                key, start.backbone, state, problems, pace
-            )
+            state, metrics = trainer.update(key, start.backbone, state, problems, pace)
             if not (tokens := int(tokens_spent(metrics))):
                 raise ValueError(f"{config.method} counts no tokens; see Probes.spend")
             spent += tokens
-            if spent > budget and "tokens" not in result:
-                result["tokens"] = start.success(before, seed)
-            due = curve and step < config.steps and step % config.eval.every == 0
-            if due or step == config.steps:
-                points.append([step, spent, start.success(state.learner.params, seed)])
-            if step >= config.steps and spent > budget:
-                break
-        return result | {"updates": points[-1][2], "curve": points}

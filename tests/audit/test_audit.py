@@ -15,7 +15,7 @@ from credax.methods import LAPO, RLOO, Credit, Method, Oracle, TurnRLOO
 from credax.models._parameters import split_model
 from credax.rollout import Enumerated, Policy
 from credax.training import ModelConfig, WarmStartConfig
-from tests.support import SMALL_HOPS, BestAndWorst, tiny_model
+from tests.support import ROOT, SMALL_HOPS, BestAndWorst, tiny_model
 
 CONFIG = dataclasses.replace(
     DEFAULT_CONFIG,
@@ -129,11 +129,12 @@ def test_the_command_audits_a_users_method_on_a_team(tmp_path, capsys):
     flags = [f"--config.model.{k}={x}" for k, x in vars(CONFIG.model).items() if x]
     flags += ["--config.task=tests.support:Relay", "--config.warm_start.steps=0"]
     flags += ["--methods=rloo", "--config.method=tests.support:BestAndWorst"]
+    flags += ["--config.method_options.rate=0.1"]
     main(
         ["audit", *flags, "--aggregation=token_mean", f"--output={tmp_path}/new/a.json"]
     )
     methods = json.loads((tmp_path / "new/a.json").read_text())["methods"]
-    assert list(methods) == ["rloo", "tests.support:BestAndWorst"]
+    assert list(methods) == ["tests.support:BestAndWorst rate=0.1", "rloo"]
     assert {"bias", "bias_stderr", "variance", "tokens"} < set(methods["rloo"])
     assert abs(methods["rloo"]["bias"]) < 3 * methods["rloo"]["bias_stderr"]
     assert capsys.readouterr().out.count("Tokens per") == 2
@@ -144,8 +145,9 @@ def test_the_command_audits_a_users_method_on_a_team(tmp_path, capsys):
     ("flags", "message"),
     [
         ("--config.task_options.num_entities=40", "the limit is 100,000 episodes"),
+        (f"--config={ROOT}/experiments/configs/lapo.py", "too large to enumerate"),
         ("--methods=grpo,lapoo", "did you mean 'lapo'"),
-        ("--batches=5", "batches must be at least 32"),
+        ("--batches=5", "batches must be at least 48"),
         ("--aggregation=mean", "valid choices: token_mean"),
         ("--config.loss.kl_weight=1", "unknown section for audit 'loss'"),
         ("--output=.", "is a folder"),
@@ -170,3 +172,16 @@ def test_a_method_that_does_not_fit_is_refused_or_left_out(capsys):
     with pytest.raises(ValueError, match="no method to audit"):
         audit({"lapo": LAPO()}, CONFIG, skip_unfit=True)
     assert "leaving out lapo" in capsys.readouterr().err
+
+
+def test_a_gradient_that_is_not_finite_is_named():
+    @dataclasses.dataclass(frozen=True)
+    class Lone(Rule):
+        min_group_size = 1
+
+    def careless(episodes):
+        return (episodes.returns / episodes.returns.std(-1, keepdims=True))[..., None]
+
+    config = dataclasses.replace(CONFIG, group_size=1)
+    with pytest.raises(ValueError, match="gradient of mine is not finite in 48 of 48"):
+        audit({"mine": Lone(careless)}, config, batches=48, quiet=True)

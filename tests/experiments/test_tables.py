@@ -66,13 +66,12 @@ def test_a_run_of_the_harness_is_the_run_that_train_makes(tmp_path):
         shrunk(TABLES["lapo"]).setting, config=config, token_budget=tokens[3] - 1
     )
 
-    result = Runner(Start(setting, QUIET), Arm("", "", "grpo")).run(0.03, 0, curve=True)
+    runner = Runner(Start(setting, QUIET), Arm("", "", "grpo"))
+    curves = runner.run(0.03, 0, ("updates", "tokens"), whole_curve=True)
     expected = [[step, tokens[step], rows[step]["eval/success"]] for step in (0, 2, 4)]
-    np.testing.assert_allclose(result["curve"], expected, atol=1e-4)
     assert len({point[2] for point in expected}) == 3
-    assert (result["tokens"], result["updates"]) == tuple(
-        p[2] for p in result["curve"][1:]
-    )
+    np.testing.assert_allclose(curves["updates"], expected, atol=1e-4)
+    np.testing.assert_allclose(curves["tokens"][-1], expected[1], atol=1e-4)
 
 
 class Scripted:
@@ -83,12 +82,12 @@ class Scripted:
         monkeypatch.setattr(_running, "Start", lambda *_: None)
         monkeypatch.setattr(_running, "Runner", lambda start, arm: self)
 
-    def run(self, rate, seed, *, curve):
+    def run(self, rate, seed, measures, *, whole_curve):
         if len(self.calls) == self.fail_at:
             raise RuntimeError("killed")
         self.calls.append((rate, seed))
         score = -rate if seed >= 100 else rate
-        return {"updates": score, "tokens": -score, "curve": [[1, 1, score]]}
+        return {m: [[1, 1, score if m == "updates" else -score]] for m in measures}
 
 
 def test_rates_are_tuned_on_other_seeds_and_a_stopped_table_carries_on(
@@ -96,20 +95,19 @@ def test_rates_are_tuned_on_other_seeds_and_a_stopped_table_carries_on(
 ):
     training, setting = Scripted(monkeypatch), TABLES["lapo"].setting
     table = Table(name="t", title="", setting=setting, arms=(Arm("o", "", "oracle"),))
-    training.fail_at = 15
+    training.fail_at = 18
     with pytest.raises(RuntimeError, match="killed"):
         Job(table, tmp_path, QUIET).run()
     training.fail_at = None
     result = Job(table, tmp_path, QUIET).run()["arms"]["o"]
-    assert len(training.calls) == len(set(training.calls)) == 4 * 3 + 2 * 10
+    assert len(training.calls) == len(set(training.calls)) == 5 * 3 + 2 * 10
     assert result["updates"]["rate"] == min(setting.learning_rates)
     assert result["tokens"]["rate"] == max(setting.learning_rates)
 
     changed = (Arm("o", "", "oracle", {"weight": 2}),)
     assert Job(table, tmp_path, QUIET).estimate_seconds() == 0
-    assert Job(
-        dataclasses.replace(table, arms=changed), tmp_path, QUIET
-    ).estimate_seconds()
+    with pytest.raises(ValueError, match=r"method\.weight was 1\.0, now 2\.0"):
+        Job(dataclasses.replace(table, arms=changed), tmp_path, QUIET)
 
 
 def test_unfair_designs_unknown_names_and_damaged_files_are_refused(tmp_path):

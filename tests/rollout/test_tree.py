@@ -108,3 +108,15 @@ def test_a_task_that_is_too_large_is_refused_with_its_size(tokenizer):
         Enumerated(Hops(), 12)
     with pytest.raises(ValueError, match=r"text task, and up to 1e\d+"):
         Enumerated(small_qa(tokenizer), 1)
+
+
+def test_a_pool_is_enumerated_once_under_its_own_indices():
+    class Pooled(Relay):
+        @property
+        def spec(self):
+            return dataclasses.replace(super().spec, num_problems=2)
+
+    assert np.bincount(Enumerated(Pooled(), 12).tree.episodes.problem).tolist() == [
+        36,
+        36,
+    ]

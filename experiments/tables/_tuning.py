@@ -1,0 +1,91 @@
+"""One arm's stored runs: which it still lacks, and which learning rates they favour."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from experiments.tables._design import MEASURES, Arm, Setting
+from experiments.tables._store import Store
+
+
+class Wanted(NamedTuple):
+    rate: float
+    seed: int
+    measures: tuple[str, ...]
+
+
+class Runs:
+    """Each stored run is a curve of updates, tokens and success, for one measure."""
+
+    def __init__(self, setting: Setting, arm: Arm, folder: Path):
+        self._setting = setting
+        inputs = describe(setting, arm) | {"token_budget": setting.token_budget}
+        self._store = Store(folder / setting.name / f"{arm.name}.json", inputs)
+
+    def add(self, run: Wanted, curves: dict[str, Any]) -> None:
+        self._store.add({_name(m, run.rate, run.seed): x for m, x in curves.items()})
+
+    def wanted(self) -> list[Wanted]:
+        """The tuning runs that are missing; after those, the runs to be reported."""
+        setting = self._setting
+        grid = dict.fromkeys(setting.learning_rates, MEASURES)
+        if tuning := self._lacking(grid, setting.tuning_seeds):
+            return tuning
+        best = {measure: self._best_rate(measure) for measure in MEASURES}
+        serves = {r: tuple(m for m in best if best[m] == r) for r in best.values()}
+        return self._lacking(serves, setting.seeds)
+
+    def missing(self) -> int:
+        """At most so many runs: until it is tuned, an arm may need two rates."""
+        wanted = self.wanted()
+        tuning = bool(wanted) and wanted[0].seed in self._setting.tuning_seeds
+        return len(wanted) + tuning * len(MEASURES) * len(self._setting.seeds)
+
+    def summary(self, measure: str) -> dict[str, Any]:
+        rate = self._best_rate(measure)
+        curves = self._curves(measure, rate, self._setting.seeds)
+        return {
+            "tuning": self._tuning(measure),
+            "rate": rate,
+            "success": curves[:, -1, 2].tolist(),
+            "mean_curve": curves.mean(0).round(4).tolist(),
+        }
+
+    def _lacking(
+        self, rates: dict[float, tuple[str, ...]], seeds: tuple[int, ...]
+    ) -> list[Wanted]:
+        return [
+            Wanted(rate, seed, measures)
+            for rate, measures in rates.items()
+            for seed in seeds
+            if any(_name(m, rate, seed) not in self._store.results for m in measures)
+        ]
+
+    def _curves(self, measure: str, rate: float, seeds: tuple[int, ...]) -> np.ndarray:
+        return np.array([self._store.results[_name(measure, rate, s)] for s in seeds])
+
+    def _tuning(self, measure: str) -> list[float]:
+        seeds = self._setting.tuning_seeds
+        return [
+            round(float(self._curves(measure, rate, seeds)[:, -1, 2].mean()), 4)
+            for rate in self._setting.learning_rates
+        ]
+
+    def _best_rate(self, measure: str) -> float:
+        return self._setting.learning_rates[int(np.argmax(self._tuning(measure)))]
+
+
+def describe(setting: Setting, arm: Arm) -> dict[str, Any]:
+    """All that decides an arm's results, but for the code."""
+    config = setting.config_of(arm)
+    # As text too, so that an option that is dropped counts as a change.
+    given = json.dumps([config.task_options, config.method_options], sort_keys=True)
+    method = dataclasses.asdict(arm.build())  # type: ignore[call-overload]
+    return {"config": dataclasses.asdict(config), "given": given, "method": method}
+
+
+def _name(measure: str, rate: float, seed: int) -> str:
+    return f"equal {measure}, rate {rate:g}, seed {seed}"
