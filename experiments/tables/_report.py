@@ -17,8 +17,20 @@ Raw = dict[str, Any]
 
 def page(table: Table, raw: Raw, curves: str) -> str:
     """The Markdown page; `curves` is the picture's path from it."""
+    oracle = next(arm for arm in table.arms if arm.method == "oracle")
+    room = {
+        m: _interval(
+            paired(_success(raw, oracle, m), _success(raw, table.arms[0], m)), "+"
+        )
+        for m in MEASURES
+    }
     return render(
-        "table.md", table=table, raw=raw, grids=grids(table, raw), curves=curves
+        "table.md",
+        table=table,
+        room=room,
+        raw=raw,
+        grids=grids(table, raw),
+        curves=curves,
     )
 
 
@@ -70,6 +82,7 @@ def draw_curves(table: Table, raw: Raw, path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set(xlabel="updates", ylabel="held-out success, mean over seeds")
     panels[1].set(xlabel="model tokens")
+    panels[1].locator_params(axis="x", nbins=5)
     figure.legend(
         *panels[0].get_legend_handles_labels(),
         loc="outside right center",
@@ -111,7 +124,7 @@ def _training(table: Table, raw: Raw, measure: str) -> Grid:
         )
     amount = raw["token_budget"] if measure == "tokens" else raw["config"]["steps"]
     header = ["Method", "Success", f"Less {baseline.label}'s", "Detectable"]
-    header += ["Learning rate", "Updates" if measure == "tokens" else "Tokens"]
+    header += ["Learning rate", "Updates" if measure == "tokens" else "Tokens spent"]
     return Grid(f"At equal {measure}: {amount:,}", header, rows)
 
 
