@@ -17,8 +17,8 @@ HOPS = Setting(
     token_budget=35_000,
     learning_rates=(2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3),
     tuning_seeds=(100, 101, 102),
-    seeds=tuple(range(10)),
-    run_seconds=3,
+    seeds=tuple(range(20)),
+    run_seconds=2,
 )
 
 GRPO = Arm("grpo", "GRPO", "grpo")

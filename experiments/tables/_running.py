@@ -20,7 +20,7 @@ from experiments.tables._training import Runner, Start
 from experiments.tables._tuning import Runs, describe
 
 _WORKERS = 2
-_COMPILE_SECONDS, _WARM_START_SECONDS, _AUDIT_SECONDS = 25, 60, 15
+_COMPILE_SECONDS, _WARM_START_SECONDS, _AUDIT_SECONDS = 20, 60, 8
 
 
 class Job:

@@ -100,7 +100,7 @@ def test_rates_are_tuned_on_other_seeds_and_a_stopped_table_carries_on(
         Job(table, tmp_path, QUIET).run()
     training.fail_at = None
     result = Job(table, tmp_path, QUIET).run()["arms"]["o"]
-    assert len(training.calls) == len(set(training.calls)) == 5 * 3 + 2 * 10
+    assert len(training.calls) == len(set(training.calls)) == 5 * 3 + 2 * 20
     assert result["updates"]["rate"] == min(setting.learning_rates)
     assert result["tokens"]["rate"] == max(setting.learning_rates)
 
