@@ -50,7 +50,10 @@ def rotation(rope: Rope, positions: jax.Array, head_dim: int) -> jax.Array:
     scale = 1.0
     if rope.rope_type == "yarn":
         scale = rope.attention_factor or 0.1 * math.log(rope.factor) + 1
-    return scale * jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+    # Without the barrier XLA computes the sines anew in every layer.
+    return jax.lax.optimization_barrier(
+        scale * jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+    )
 
 
 def rotate(x: jax.Array, rotation: jax.Array) -> jax.Array:
