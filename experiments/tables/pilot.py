@@ -1,0 +1,78 @@
+"""Chooses the setting on `hops`, from runs of the baseline and the oracle alone.
+
+    python -m experiments.tables.pilot
+
+The rule: of every candidate and length of run, take the one where the oracle leads most,
+each arm at its best rate, among those where the baseline learns (gains 0.1 or more).
+"""
+
+import concurrent.futures
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from credax.training import Config
+from credax.training._progress import Progress
+from experiments._pages import RESULTS
+from experiments.tables._design import Arm, Setting
+from experiments.tables._hops import GRPO, HOPS, ORACLE
+from experiments.tables._store import Store
+from experiments.tables._training import Runner, Start
+
+CANDIDATES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "distracted": {"distraction": 0.5, "haste": 0.2},
+    "long": {"min_hops": 3, "max_hops": 4, "distraction": 0.4, "haste": 0.2},
+}
+_STEPS, _EVERY = 60, 20
+_RATES = (5e-4, 1e-3, 2e-3, 4e-3)
+_SEEDS = (900, 901, 902, 903)
+
+
+def mean_curves(setting: Setting) -> dict[str, Any]:
+    """For each arm and rate, points of updates, tokens and success."""
+    start = Start(setting, Progress(quiet=False))
+
+    def by_rate(arm: Arm) -> list[Any]:
+        runner = Runner(start, arm)
+        curves = [
+            [
+                runner.run(rate, seed, ("updates",), whole_curve=True)["updates"]
+                for seed in _SEEDS
+            ]
+            for rate in _RATES
+        ]
+        return np.mean(curves, axis=1).round(4).tolist()
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        baseline, oracle = pool.map(by_rate, (GRPO, ORACLE))
+    return {"baseline": baseline, "oracle": oracle}
+
+
+def choose(results: dict[str, Any]) -> tuple[str, int]:
+    """The candidate and the number of updates that the rule picks."""
+    room = {}
+    for name, curves in results.items():
+        baseline, oracle = (np.array(curves[arm])[..., 2].max(0) for arm in curves)
+        for point in np.flatnonzero(baseline >= baseline[0] + 0.1).tolist():
+            room[name, point * _EVERY] = oracle[point] - baseline[point]
+    return max(room, key=room.__getitem__)
+
+
+def main() -> None:
+    inputs = {"candidates": CANDIDATES, "rates": _RATES, "seeds": _SEEDS}
+    store = Store(RESULTS / "runs" / "pilot.json", inputs)
+    for name in [name for name in CANDIDATES if name not in store.results]:
+        config: Config = dataclasses.replace(
+            HOPS.config,
+            task_options=CANDIDATES[name],
+            steps=_STEPS,
+            eval=dataclasses.replace(HOPS.config.eval, every=_EVERY),
+        )
+        store.add({name: mean_curves(dataclasses.replace(HOPS, config=config))})
+    print("{}, for {} updates".format(*choose(store.results)))
+
+
+if __name__ == "__main__":
+    main()
