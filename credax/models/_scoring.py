@@ -106,6 +106,7 @@ def _read_tree(
     """Yields the final hidden state of each of the sorted `nodes`."""
     capacity = max(_round_up(int(tree.depth.max()) + block_size), _MIN_CAPACITY)
     cache = empty_cache(model, 1, capacity).layers
+    waiting: list[tuple[jax.Array, np.ndarray]] = []
     for start, block in zip(itertools.count(0, block_size), blocks(tree, block_size)):
         first, last = np.searchsorted(nodes, [start, start + block_size])
         wanted, inverse = np.unique(nodes[first:last] - start, return_inverse=True)
@@ -117,7 +118,11 @@ def _read_tree(
         block = TreeBlock(*(part[order] for part in block))
         outputs = _FEW_OUTPUTS if len(wanted) <= _FEW_OUTPUTS else block_size
         hidden, cache = _read_block(model, cache, block, outputs)
-        yield from np.asarray(hidden)[inverse]
+        waiting.append((hidden, inverse))
+        # The device is kept a block ahead, so that it never waits for the host.
+        if len(waiting) > 1:
+            yield from np.take(*jax.device_get(waiting.pop(0)), axis=0)
+    yield from np.take(*jax.device_get(waiting.pop()), axis=0)
 
 
 def _predict(
