@@ -30,6 +30,7 @@ setup(
         "numpy>=2.0",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",
+        "pydantic>=2.9",
         "rich>=13.0",
         "safetensors>=0.6",
         "scipy>=1.13",
@@ -40,6 +41,8 @@ setup(
     extras_require={
         "cuda": ["jax[cuda12]"],
         "tpu": ["jax[tpu]"],
+        "openai": ["openai>=1.50"],
+        "parquet": ["pyarrow>=15"],
         "dev": [
             "build",
             "chex",
@@ -47,6 +50,8 @@ setup(
             "ipykernel",
             "mypy",
             "nbclient",
+            "openai>=1.50",
+            "pyarrow>=15",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -1,8 +1,8 @@
 """Credit assignment for language-model agents: which turn earned the reward?
 
 The pure functions are exported here. The subpackages that need Flax and
-`transformers` (`models`, `tasks`, `rollout`, `methods`, `training`, `audit`) load on
-first use.
+`transformers` (`models`, `tasks`, `judges`, `rollout`, `methods`, `training`, `audit`)
+load on first use.
 """
 
 import importlib
@@ -97,6 +97,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("models", "tasks", "rollout", "methods", "training", "audit"):
+    if name in ("models", "tasks", "judges", "rollout", "methods", "training", "audit"):
         return importlib.import_module(f"credax.{name}")
     raise AttributeError(f"module 'credax' has no attribute {name!r}")

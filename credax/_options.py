@@ -8,6 +8,7 @@ import inspect
 import math
 import types
 import typing
+import urllib.parse
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -51,6 +52,15 @@ def check_fields(options: object, prefix: str = "", **lowest: float) -> None:
     """Requires each named field of `options` to be at least the value given for it."""
     for name, low in lowest.items():
         check_range(prefix + name, getattr(options, name), low)
+
+
+def check_url(name: str, url: str) -> None:
+    """A URL is stored with the config, so it may have no place for a secret."""
+    parts = urllib.parse.urlsplit(url)
+    if "@" in parts.netloc or parts.query:
+        raise InputError(f"{name} would be saved, so it may hold no login or query")
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise InputError(f"{name} must start with http:// or https://, got {url!r}")
 
 
 def find_class(

@@ -1,8 +1,12 @@
 """Small models, tasks and methods that tests share."""
 
+import contextlib
 import dataclasses
+import http.server
 import importlib.util
+import json
 import os
+import threading
 from pathlib import Path
 
 import jax
@@ -67,6 +71,47 @@ def data_folder():
     if not folder.is_dir():
         skip_outside_ci(f"no public data sets in {folder}; set CREDAX_DATA")
     return folder
+
+
+def write_lines(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return str(path)
+
+
+@contextlib.contextmanager
+def stand_in(respond):
+    """Serves `respond(body) -> (status, JSON or bytes)` on loopback, and logs calls."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            server.requests.append(body)
+            server.last = self
+            status, reply = server.respond(body)
+            data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
+            with contextlib.suppress(ConnectionError):  # The client may have given up.
+                self.send_response(status)
+                self.send_header("Content-Type", "application/json")
+                self.end_headers()
+                self.wfile.write(data)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.respond, server.requests = respond, []
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def completion(content, finish_reason="stop", **message):
+    message |= {"role": "assistant", "content": content}
+    choice = {"index": 0, "message": message, "finish_reason": finish_reason}
+    return 200, {"choices": [choice], "usage": {"total_tokens": 7}}
 
 
 def tiny_model(vocab_size=32, seed=0, **changes):

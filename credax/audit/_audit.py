@@ -10,11 +10,13 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from credax._options import InputError, as_input_error, check_range
+from credax._options import InputError, check_range
 from credax.audit._sampler import Plain, Sampler
 from credax.audit._statistics import Figures, at_equal_tokens, compare
 from credax.audit._truth import Truth
+from credax.judges import ExactJudge
 from credax.methods import Method
+from credax.methods._registry import check_fit
 from credax.rollout import Enumerated
 from credax.training import Config, LossConfig, ModelConfig, WarmStartConfig
 from credax.training._experiment import Experiment, Stream
@@ -114,7 +116,8 @@ def audit(
     Args:
         methods: The methods, by the names that the report will use.
         config: Gives the task, the model, its warm start, the batch and group sizes,
-            the temperature and the seed. Its method, loss and optimiser are not used.
+            the temperature and the seed. Its method, judge, loss and optimiser are not
+            used.
         prompts: How many fixed problems are enumerated; see `rollout.Enumerated`.
         batches: The independent batches for each method and policy, at least 48.
         kl: The size of the updates whose gain is measured.
@@ -238,8 +241,7 @@ def _fitting(
             check_range(
                 f"group_size for {name}", config.group_size, method.min_group_size
             )
-            with as_input_error():
-                method.check(task)
+            check_fit(method, task, ExactJudge())
             fitting[name] = method
         except InputError as error:
             if not skip_unfit:

@@ -87,7 +87,7 @@ class Truth:
             after = self._log_probs(at + length * direction / norm)
             shift = (after - before).sum(-1)
             growth = jnp.expm1(shift)
-            # Both sums have their terms of mean zero taken out, for float32's sake.
+            # The KL has a term of mean zero taken out, for float32's sake.
             gain = (chance * growth) @ self.tree.episodes.returns
             return _Attempt(last.tries + 1, length, chance @ (growth - shift), gain)
 

@@ -78,8 +78,8 @@ def resolve(
         flagged = _merge(flagged, value)
     config = dataclasses.asdict(defaults or Config())
     for layer in (values, flagged):
-        for kind in ("task", "method"):
-            # Options belong to the task or method that they were written for.
+        for kind in ("task", "method", "judge"):
+            # Options belong to the task, method or judge that they were written for.
             if layer.get(kind, config[kind]) != config[kind]:
                 config[f"{kind}_options"] = {}
         config = _merge(config, layer)

@@ -45,15 +45,7 @@ def most_telling(credit: Credit) -> np.ndarray:
 
 def turn_text(run: Run, episode: Trajectory, turn: int, *, action: bool) -> str:
     """A turn's action or observation, or for turn -1 the prompt, on one line."""
-    chosen = (
-        episode.token_mask & (episode.turn == turn) & (episode.action_mask == action)
-    )
-    rows = (
-        ids[mask].tolist() for ids, mask in zip(episode.tokens, chosen, strict=True)
-    )
-    text = " ".join(
-        " | ".join(run.task.held_out.decode(ids) for ids in rows if ids).split()
-    )
+    text = " ".join(run.task.held_out._turn_text(episode, turn, action=action).split())
     if len(text) > _MAX_CHARACTERS:
         text = f"{text[: _MAX_CHARACTERS // 2]} ... {text[-_MAX_CHARACTERS // 2 :]}"
     # Control characters in data must not reach the terminal.

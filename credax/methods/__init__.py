@@ -1,6 +1,7 @@
 """Methods: the evidence that each gathers, and the rule it feeds."""
 
 from credax.methods._answer_gain import IGPO, LAPO, ShapleyTurns
+from credax.methods._difference import DifferenceRewards
 from credax.methods._group import GRPO, RLOO, DrGRPO
 from credax.methods._method import Credit, Method
 from credax.methods._monte_carlo import MonteCarlo
@@ -17,6 +18,7 @@ __all__ = [
     "PPO",
     "RLOO",
     "Credit",
+    "DifferenceRewards",
     "DrGRPO",
     "GiGPO",
     "Method",

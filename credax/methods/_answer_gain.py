@@ -11,10 +11,10 @@ from credax._options import InputError, check_choice, check_fields, check_range
 from credax.credit import igpo_advantages, igpo_gains, lapo_advantages
 from credax.credit._igpo import GAIN_KINDS, POOLS
 from credax.games import leave_one_out_plan, shapley_plan
-from credax.methods._labels import check_info
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
 from credax.tasks import Task
+from credax.tasks._facts import check_info
 from credax.trajectory import Trajectory
 
 _MAX_SHAPLEY_TURNS = 10

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from credax._options import InputError
+from credax.judges import Criterion
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
 from credax.trajectory import Trajectory
@@ -55,12 +56,18 @@ class Method(abc.ABC):
     so write them in JAX.
 
     Attributes:
-        needs: What the task must have among its `provides`.
+        needs: What the task must have among its `provides`; and `fork`, if the method
+            forks or replays.
         min_group_size: The smallest group that gives a signal.
     """
 
     needs: ClassVar[frozenset[str]] = frozenset()
     min_group_size: ClassVar[int] = 2
+
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        """What it asks the judge, so that the judge can be checked before training."""
+        return ()
 
     def init(self, key: jax.Array, policy: Policy) -> Any:
         """The method's state, a pytree of arrays that is checkpointed."""
@@ -84,8 +91,8 @@ class Method(abc.ABC):
 
     def check(self, task: Task) -> None:
         """Raises `ValueError`, before any training, if the task does not fit."""
-        if missing := self.needs - task.provides:
+        offered = task.provides | ({"fork"} if task.can_fork else set())
+        if missing := self.needs - offered:
             raise InputError(
-                f"{type(self).__name__} needs a task with "
-                f"{', '.join(sorted(missing))}, which {task._name} lacks"
+                f"{type(self).__name__} needs a task with {task._lacks(missing)}"
             )

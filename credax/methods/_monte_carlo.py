@@ -21,6 +21,7 @@ class MonteCarlo(Method):
         continuations: How many are played from the state before each turn.
     """
 
+    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
     min_group_size: ClassVar[int] = 1
 
     continuations: int = 4

@@ -8,10 +8,11 @@ import jax
 from credax._options import check_fields, check_range
 from credax.credit import grpo_advantages
 from credax.credit._masked import pooled, standardise
-from credax.methods._labels import check_info, read_label
+from credax.methods._labels import with_noise
 from credax.methods._method import Credit, Method
 from credax.rollout import Enumerated, Probes
 from credax.tasks import Task
+from credax.tasks._facts import check_info
 from credax.trajectory import Trajectory
 
 
@@ -49,7 +50,7 @@ class Oracle(Method):
             exact = tree.advantages(probes.policy)[tree.find(trajectory)]
             return Credit.from_turns(trajectory, exact)
         mask = trajectory.turn_mask
-        labels = read_label(key, trajectory, self.label, self.noise)
+        labels = with_noise(key, trajectory.info[self.label], mask, self.noise)
         eligible = mask & (trajectory.info.get("eligible", mask) != 0)
         process = standardise(pooled(labels), pooled(eligible), 0).reshape(mask.shape)
         outcome = grpo_advantages(trajectory.returns, mask.any(-1))[..., None]

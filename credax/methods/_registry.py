@@ -1,5 +1,6 @@
 """Methods by name, and the control that wraps any of them."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -8,8 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from credax._options import find_class, from_mapping
+from credax._options import InputError, as_input_error, find_class, from_mapping
+from credax.judges import Criterion, Judge
 from credax.methods._answer_gain import IGPO, LAPO, ShapleyTurns
+from credax.methods._difference import DifferenceRewards
 from credax.methods._group import GRPO, RLOO, DrGRPO
 from credax.methods._method import Credit, Method
 from credax.methods._monte_carlo import MonteCarlo
@@ -44,6 +47,10 @@ class Shuffled(Method):
         if isinstance(self.method, Method):
             return self.method
         return make_method(str(self.method), self.options, "method_options.options.")
+
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        return self._inner.criteria
 
     def check(self, task: Task) -> None:
         self._inner.check(task)
@@ -86,6 +93,7 @@ METHODS: dict[str, type[Method]] = {
     "igpo": IGPO,
     "mt_grpo": MTGRPO,
     "monte_carlo": MonteCarlo,
+    "difference": DifferenceRewards,
     "oracle": Oracle,
     "shuffled": Shuffled,
 }
@@ -94,3 +102,20 @@ METHODS: dict[str, type[Method]] = {
 def make_method(name: str, options: Mapping[str, Any], prefix: str = "") -> Method:
     """Builds a built-in method, or `module:Class`. Errors put `prefix` on options."""
     return from_mapping(find_class("method", name, METHODS, Method), options, prefix)
+
+
+def check_fit(method: Method, task: Task, judge: Judge) -> None:
+    with as_input_error():
+        method.check(task)
+        for criterion in method.criteria:
+            judge.check(task, criterion)
+
+
+def methods_that_fit(task: Task, judge: Judge) -> list[str]:
+    """The built-in methods that can train on a task, with their default options."""
+    names = []
+    for name, cls in METHODS.items():
+        with contextlib.suppress(InputError):
+            check_fit(cls(), task, judge)
+            names.append(name)
+    return names

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from credax._options import check_fields, check_range
 from credax.credit import gigpo_advantages, mt_grpo_advantages, turn_rloo_advantages
 from credax.credit._masked import last
-from credax.methods._labels import check_info, read_label
+from credax.judges import Criterion
+from credax.methods._labels import with_noise
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
-from credax.tasks import Task
 from credax.trajectory import Trajectory
 
 
@@ -69,9 +69,11 @@ class MTGRPO(Method):
     Attributes:
         alpha: The discount per turn.
         weight: Of the turn terms.
-        label: A fact in the task's `info` to use as the turn reward, as the paper uses
-            a check of what was retrieved. By default the turn rewards are the task's
-            own, and the last turn's is the outcome.
+        label: Makes the judge's yes or no the turn reward, as the paper uses a check of
+            what was retrieved. The exact judge reads this fact of the task's `info`.
+            By default the turn rewards are the task's own, and the last turn's is the
+            outcome.
+        question: What a language model that judges is asked. If it fails, it is a no.
         noise: The chance that a label is read wrongly.
     """
 
@@ -79,16 +81,17 @@ class MTGRPO(Method):
     weight: float = 1.0
     label: str = ""
     noise: float = 0.0
+    question: str = "Did this turn bring the agent closer to a correct answer?"
 
     def __post_init__(self) -> None:
         check_range("alpha", self.alpha, 0, 1)
         check_range("noise", self.noise, 0, 1)
         check_fields(self, weight=0)
 
-    def check(self, task: Task) -> None:
-        super().check(task)
-        if self.label:
-            check_info(self, task, self.label)
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        criterion = Criterion(fact=self.label, question=self.question, fallback="no")
+        return (criterion,) if self.label else ()
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
@@ -96,7 +99,9 @@ class MTGRPO(Method):
         mask = trajectory.turn_mask
         if self.label:
             outcome = trajectory.returns
-            earned = read_label(key, trajectory, self.label, self.noise)
+            [criterion] = self.criteria
+            verdicts = probes.judge(jax.random.fold_in(key, 1), trajectory, criterion)
+            earned = with_noise(key, verdicts.choice, mask, self.noise)
         else:
             outcome = trajectory.reward.sum(-1, where=last(mask))
             earned = jnp.where(last(mask), 0.0, trajectory.reward)
@@ -120,7 +125,7 @@ def _observation_ids(trajectory: Trajectory) -> jax.Array:
     totals = jnp.where(acted, 0, mixed).cumsum(-1)
 
     def at(field: jax.Array, places: jax.Array) -> jax.Array:
-        rows = jnp.take_along_axis(field, trajectory.context[..., None], axis=-2)
+        rows = trajectory._by_turn(field)
         return jnp.take_along_axis(rows, places[..., None], axis=-1)[..., 0]
 
     end = trajectory.turn_starts - 1

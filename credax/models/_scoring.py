@@ -121,8 +121,12 @@ def _read_tree(
         waiting.append((hidden, inverse))
         # The device is kept a block ahead, so that it never waits for the host.
         if len(waiting) > 1:
-            yield from np.take(*jax.device_get(waiting.pop(0)), axis=0)
-    yield from np.take(*jax.device_get(waiting.pop()), axis=0)
+            yield from _rows(*waiting.pop(0))
+    yield from _rows(*waiting.pop())
+
+
+def _rows(hidden: jax.Array, chosen: np.ndarray) -> np.ndarray:
+    return np.asarray(hidden)[chosen]
 
 
 def _predict(

@@ -88,6 +88,15 @@ class Start(NamedTuple):
     rollout_key: jax.Array
 
 
+class Edits(NamedTuple):
+    """How `N` replays differ from their episodes."""
+
+    silenced: jax.Array  # Turns whose action is empty, `[N, T]`.
+    silenced_roles: jax.Array  # Agents all of whose actions are, `[N, roles]`.
+    redrawn: jax.Array  # Turns that are sampled from `key`, `[N, T]`.
+    key: jax.Array
+
+
 class Script(NamedTuple):
     """Recorded actions that `N` episodes repeat before their actor takes over."""
 
@@ -95,6 +104,7 @@ class Script(NamedTuple):
     log_prob: jax.Array  # `[N, T, A]`
     turns: jax.Array  # How many are repeated, `[N]`.
     rollout_key: jax.Array  # The task's luck in those turns, `[N]`.
+    edits: Edits | None = None
 
 
 class Carry(NamedTuple):
@@ -186,14 +196,17 @@ def play_turn(
     scripted = jnp.zeros_like(alive) if script is None else turn < script.turns
     if script is not None:
         rollout_keys = jnp.where(scripted, script.rollout_key, rollout_keys)
-    policy_keys, task_keys = _turn_keys(
-        rollout_keys, role, carry.turns_taken[episodes, role]
-    )
+    taken, acts = carry.turns_taken[episodes, role], alive & ~scripted
+    policy_keys, task_keys = _turn_keys(rollout_keys, role, taken)
+    if script is not None and (edits := script.edits) is not None:
+        fresh_keys, _ = _turn_keys(edits.key, role, taken)
+        policy_keys = jnp.where(edits.redrawn[:, turn], fresh_keys, policy_keys)
+        acts &= ~edits.silenced[:, turn] & ~edits.silenced_roles[episodes, role]
 
     seen = Tokens(
         transcript.tokens[episodes, context], transcript.length[episodes, context]
     )
-    view = View(policy_keys, carry.state, context, seen, carry.legal, alive & ~scripted)
+    view = View(policy_keys, carry.state, context, seen, carry.legal, acts)
     memory, action, log_prob = actor.act(carry.memory, view)
     if script is not None:
         recorded = jax.tree.map(lambda x: x[:, turn], (script.actions, script.log_prob))

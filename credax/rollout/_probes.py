@@ -4,8 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from credax.judges import Criterion, ExactJudge, Judge, Verdicts
+from credax.rollout._branches import fork, replay
 from credax.rollout._counterfactuals import answer_context
-from credax.rollout._fork import fork
 from credax.rollout._play import play
 from credax.rollout._policy import Policy
 from credax.rollout._rescore import rescore_in_chunks, rescore_on_tree
@@ -25,16 +26,25 @@ class Probes:
         problems: This update's problems, shape `[B]`.
         group_size: The configured rollouts per problem, `G`.
         tokens: The model tokens spent so far, by probe.
+        judge_counts: The judge's calls and failures so far.
     """
 
     def __init__(
-        self, policy: Policy, task: Task, problems: ArrayLike, *, group_size: int
+        self,
+        policy: Policy,
+        task: Task,
+        problems: ArrayLike,
+        *,
+        group_size: int,
+        judge: Judge | None = None,
     ):
         self.policy = policy
         self.task = task
         self.problems = jnp.asarray(problems)
         self.group_size = group_size
         self.tokens: dict[str, jax.Array] = {}
+        self.judge_counts: dict[str, jax.Array] = {}
+        self._judge = judge or ExactJudge()
 
     def play(self, key: jax.Array, *, group_size: int | None = None) -> Trajectory:
         """Plays a group of episodes for each problem, giving `[B, G]`."""
@@ -61,6 +71,69 @@ class Probes:
         forks, read = fork(key, self.policy, self.task, trajectory, jnp.asarray(turns))
         self.spend("fork", read)
         return forks
+
+    def replay(
+        self,
+        key: jax.Array,
+        trajectory: Trajectory,
+        *,
+        silenced: ArrayLike | None = None,
+        redrawn: ArrayLike | None = None,
+        silenced_roles: ArrayLike | None = None,
+    ) -> Trajectory:
+        """Plays each episode again in `M` ways, on its own random keys.
+
+        Turns before the first change are repeated. The later ones are sampled with the
+        luck that they had, so they differ only as far as the change makes them. A
+        replay that changes no played turn costs nothing, and is the episode.
+
+        Args:
+            key: The source of the redrawn actions.
+            trajectory: Episodes from `play`, with leading axes `[B, G]`.
+            silenced: Turns in which the task is given an empty action, shape `[M, T]`
+                or `[B, G, M, T]`.
+            redrawn: Turns whose action is sampled afresh, shaped likewise.
+            silenced_roles: Agents whose every turn is silenced, shape `[M, roles]` or
+                `[B, G, M, roles]`.
+
+        Returns:
+            Whole episodes, `[B, G, M]`.
+        """
+        replays, read = replay(
+            key,
+            self.policy,
+            self.task,
+            trajectory,
+            silenced=silenced,
+            redrawn=redrawn,
+            silenced_roles=silenced_roles,
+        )
+        self.spend("replay", read)
+        return replays
+
+    def judge(
+        self,
+        key: jax.Array,
+        trajectory: Trajectory,
+        criterion: Criterion,
+        where: ArrayLike = True,
+    ) -> Verdicts:
+        """Has the run's judge label turns; list the criterion in `Method.criteria`.
+
+        Args:
+            key: For a judge that draws at random.
+            trajectory: Episodes with leading axes `[B, G]`.
+            criterion: What is asked, and what stands if the judge fails.
+            where: The turns to ask about, `[B, G, T]`; by default all that were played.
+        """
+        asked = trajectory.turn_mask & jnp.asarray(where, bool)
+        verdicts = self._judge.decide(key, self.task, trajectory, criterion, asked)
+        self.spend("judge", verdicts.tokens)
+        for name, count in verdicts.counts.items():
+            self.judge_counts[name] = self.judge_counts.get(name, 0) + jnp.asarray(
+                count
+            )
+        return verdicts
 
     def rescore(
         self, contexts: Tokens, targets: Tokens, where: ArrayLike = True

@@ -1,11 +1,12 @@
 """Environments, data readers, retrieval and answer scoring."""
 
-from credax.tasks._answers import exact_match, f1_score
 from credax.tasks._hops import Hops
-from credax.tasks._qa import QA
-from credax.tasks._questions import Passage, Question, read_questions
+from credax.tasks._qa._answers import exact_match, f1_score
+from credax.tasks._qa._questions import Passage, Question, read_questions
+from credax.tasks._qa._task import QA
 from credax.tasks._task import Gold, Spec, Step, Task
 from credax.tasks._text import TextTask
+from credax.tasks._tools._task import Tools
 
 __all__ = [
     "QA",
@@ -17,6 +18,7 @@ __all__ = [
     "Step",
     "Task",
     "TextTask",
+    "Tools",
     "exact_match",
     "f1_score",
     "read_questions",

@@ -2,14 +2,14 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 
 from credax._options import check_fields
 from credax.models import StopRule
-from credax.trajectory import Tokens
+from credax.trajectory import Tokens, Trajectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -90,9 +90,14 @@ class Task(abc.ABC):
     `info["success"]` is what evaluation reports; without it, the return is. A task
     that implements `gold` also sets `info["eligible"]` on turns that gathered evidence
     and `info["answered"]` on the turn that gave the final answer.
+
+    Attributes:
+        can_fork: Whether an episode may be stepped again and continued otherwise, as
+            the fork and replay probes do.
     """
 
     jittable: ClassVar[bool] = True
+    can_fork: bool = True
 
     @property
     @abc.abstractmethod
@@ -143,6 +148,28 @@ class Task(abc.ABC):
     def _name(self) -> str:
         """For messages; a task that wraps another gives that one's."""
         return type(self).__name__
+
+    @property
+    def _remedies(self) -> dict[str, str]:
+        """How a user might give the task what it does not provide."""
+        return {}
+
+    def _lacks(self, needs: Collection[str]) -> str:
+        """Ends the message "... needs a task with"."""
+        advice = "".join(
+            f" ({self._remedies[n]})" for n in needs if n in self._remedies
+        )
+        return f"{', '.join(sorted(needs))}, which {self._name} lacks{advice}"
+
+    def _connect(self) -> None:  # noqa: B027
+        """Fails, before any training, if what it relies on is out of reach."""
+
+    def _turn_text(self, episode: Trajectory, turn: int, *, action: bool) -> str:
+        """A turn's action or observation, or for turn -1 the prompt; on the host."""
+        chosen = episode.token_mask & (episode.turn == turn)
+        chosen &= episode.action_mask == action
+        rows = zip(episode.tokens, chosen, strict=True)
+        return " | ".join(self.decode(ids[m].tolist()) for ids, m in rows if m.any())
 
     def decode(self, ids: Sequence[int]) -> str:
         """Shows tokens to a person."""

@@ -1,16 +1,25 @@
 """The base of tasks that run on the host, with a pretrained model's tokenizer."""
 
+import copy
 import dataclasses
+import datetime
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
 from credax.models._pretrained import Tokenizer
+from credax.tasks._recording import Recording
 from credax.tasks._task import Task
 
 _PLACEHOLDER = "CREDAX-USER-MESSAGE"
+# Templates that print today's date would make runs differ by the day.
+FIXED_DATE = {
+    "date_string": "26 Jul 2024",
+    "strftime_now": datetime.datetime(2024, 7, 26).strftime,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,27 +36,11 @@ class TextTask(Task):
 
     def encode(self, text: str) -> list[int]:
         """Encodes plain text: no special token is added, or read from it."""
-        return self.tokenizer.encode(
-            text, add_special_tokens=False, split_special_tokens=True
-        )
+        return encode_text(self.tokenizer, text)
 
     def encode_chat(self, message: str) -> list[int]:
         """A user's message in the model's chat template, ready for the reply."""
-        if not self.tokenizer.chat_template:
-            start = self.tokenizer.bos_token_id
-            return ([] if start is None else [start]) + self.encode(message + "\n")
-        template = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": _PLACEHOLDER}],
-            add_generation_prompt=True,
-            tokenize=False,
-            # Templates that print today's date would make runs differ by the day.
-            date_string="26 Jul 2024",
-        )
-        before, after = (
-            self.tokenizer.encode(part, add_special_tokens=False)
-            for part in template.split(_PLACEHOLDER)
-        )
-        return before + self.encode(message) + after
+        return encode_chat(self.tokenizer, message)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(ids)
@@ -59,12 +52,56 @@ class TextTask(Task):
             on_host = jax.device_get(arguments)
             everyone = range(len(jax.tree.leaves(on_host)[0]))
             chosen = everyone if active is None else np.flatnonzero(active).tolist()
-            results = {
-                i: function(*jax.tree.map(lambda leaf, i=i: leaf[i], on_host))
+            calls = {
+                i: jax.tree.map(lambda leaf, i=i: leaf[i], on_host)
                 for i in chosen or [0]
             }
+            if function == self.step:
+                self._prefetch(list(calls.values()))
+            results = {i: function(*call) for i, call in calls.items()}
             filler = next(iter(results.values()))
             rows = [results.get(i, filler) for i in everyone]
             return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *rows))
 
         return run
+
+    @functools.cached_property
+    def _recording(self) -> Recording:
+        return Recording()
+
+    def _prefetch(self, steps: list[tuple[Any, ...]]) -> None:
+        """Sees a batch's steps before they run, to do their slow part at once."""
+
+    def _with_pool(self, size: int, **cached: Any) -> Self:
+        """A copy with other problems. It shares all that took long to compute."""
+        spec = dataclasses.replace(self.spec, num_problems=size)
+        twin = copy.copy(self)
+        vars(twin).update(cached, spec=spec)
+        return twin
+
+
+def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:
+    return tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+
+def encode_chat(tokenizer: Tokenizer, message: str) -> list[int]:
+    if not tokenizer.chat_template:
+        start = tokenizer.bos_token_id
+        return ([] if start is None else [start]) + encode_text(
+            tokenizer, message + "\n"
+        )
+    before, after = _frame(tokenizer, str(tokenizer.chat_template))
+    return before + encode_text(tokenizer, message) + after
+
+
+@functools.lru_cache(maxsize=4)
+def _frame(tokenizer: Tokenizer, template: str) -> list[list[int]]:
+    """The ids on either side of a user's message; `template` only keys the cache."""
+    text = tokenizer.apply_chat_template(
+        [{"role": "user", "content": _PLACEHOLDER}],
+        add_generation_prompt=True,
+        tokenize=False,
+        **FIXED_DATE,
+    )
+    parts = text.split(_PLACEHOLDER)
+    return [tokenizer.encode(part, add_special_tokens=False) for part in parts]

@@ -121,6 +121,8 @@ class Config:
     task_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     method: str = "lapo"
     method_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    judge: str = "exact"
+    judge_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     seed: int = 0
     steps: int = 300
     batch_size: int = 16

@@ -1,4 +1,4 @@
-"""Turns the names in a config into a task, a method and a model."""
+"""Turns the names in a config into a task, a method, a judge and a model."""
 
 import copy
 import dataclasses
@@ -13,13 +13,13 @@ from flax import nnx
 
 from credax._options import (
     InputError,
-    as_input_error,
     check_range,
     find_class,
     from_mapping,
 )
+from credax.judges import ExactJudge, Judge, LocalJudge, OpenAIJudge
 from credax.methods import Method
-from credax.methods._registry import make_method
+from credax.methods._registry import check_fit, make_method, methods_that_fit
 from credax.models import Transformer, TransformerConfig, add_lora
 from credax.models._parameters import Backbone, Params, split_model
 from credax.models._pretrained import (
@@ -28,11 +28,16 @@ from credax.models._pretrained import (
     load_tokenizer,
     load_weights,
 )
-from credax.tasks import QA, Hops, Task, TextTask
+from credax.tasks import QA, Hops, Task, TextTask, Tools
 from credax.training._config import Config
 from credax.training._memory import check_memory
 
-TASKS: dict[str, type[Task]] = {"hops": Hops, "qa": QA}
+TASKS: dict[str, type[Task]] = {"hops": Hops, "qa": QA, "tools": Tools}
+JUDGES: dict[str, type[Judge]] = {
+    "exact": ExactJudge,
+    "local": LocalJudge,
+    "openai": OpenAIJudge,
+}
 
 
 class Stream(enum.IntEnum):
@@ -57,6 +62,11 @@ class Experiment:
         return make_method(
             self.config.method, self.config.method_options, "method_options."
         )
+
+    @functools.cached_property
+    def judge(self) -> Judge:
+        cls = find_class("judge", self.config.judge, JUDGES, Judge)
+        return from_mapping(cls, self.config.judge_options, "judge_options.")
 
     @functools.cached_property
     def task(self) -> Task:
@@ -96,12 +106,11 @@ class Experiment:
 
     def check(self) -> None:
         """Checks that the parts can train together, and completes the config."""
-        config, method, task = self.config, self.method, self.task
+        config, method, judge, task = self.config, self.method, self.judge, self.task
         check_range(
             f"group_size for {config.method}", config.group_size, method.min_group_size
         )
-        with as_input_error():
-            method.check(task)
+        self.check_method(task)
         if config.warm_start.steps and "demonstrate" not in task.provides:
             raise InputError(
                 f"task {config.task} has no demonstrations; set warm_start.steps=0"
@@ -121,14 +130,32 @@ class Experiment:
             )
         check_memory(config, shape, spec)
         self.config = dataclasses.replace(
-            config, task_options=_options(task), method_options=_options(method)
+            config,
+            task_options=_options(task),
+            method_options=_options(method),
+            judge_options=_options(judge),
         )
+
+    def check_method(self, task: Task) -> None:
+        method, judge = self.method, self.judge
+        try:
+            check_fit(method, task, judge)
+        except InputError as error:
+            fitting = ", ".join(methods_that_fit(task, judge))
+            raise InputError(f"{error}; methods that fit: {fitting}") from error
+
+    def connect(self) -> None:
+        """Tries any server or further model that training will need."""
+        self.task._connect()
+        if self.method.criteria:
+            self.judge._connect()
 
     def with_default_options(self) -> Config:
         return dataclasses.replace(
             self.config,
             task_options=_defaults(self.task),
             method_options=_defaults(self.method),
+            judge_options=_defaults(self.judge),
         )
 
     def reseeded(self, seed: int) -> Self:

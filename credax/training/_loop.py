@@ -6,6 +6,8 @@ from pathlib import Path
 
 import jax
 
+from credax._options import InputError
+from credax.judges._language_model import FAILURES
 from credax.models._parameters import Backbone, Params, digest
 from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
@@ -30,8 +32,8 @@ def train(
     """Trains a policy, or carries on with the run that `workdir` holds.
 
     Args:
-        config: What to train. Only `steps` and `checkpoint_every` may differ from the
-            config of a run that is resumed.
+        config: What to train. Only `steps`, `checkpoint_every` and how servers are
+            reached may differ from the config of a run that is resumed.
         workdir: For the config, metrics and checkpoints; by default a folder under
             `runs/` that is named after the config.
         cache_dir: Where warm starts are shared between runs; by default
@@ -47,6 +49,7 @@ def train(
     folder = Workdir(default_workdir(config, defaults) if workdir is None else workdir)
     folder.check_config(config, defaults)
     cache = cache_folder(cache_dir, config.warm_start)
+    experiment.connect()
     backbone, params = experiment.load_model()
     fingerprints = {
         "data": experiment.task.fingerprint,
@@ -63,6 +66,8 @@ def train(
             folder.check_step(done, config.steps)
         folder.record(config, **fingerprints)
         progress.say(f"training {config.method} on {config.task} in {folder.path}")
+        if config.judge != "exact" and not experiment.method.criteria:
+            progress.say(f"with these options {config.method} asks no judge")
 
         next_step = 0 if done is None else done + 1
         with (
@@ -75,7 +80,13 @@ def train(
             )
             del params  # Under full fine-tuning, a whole copy of the model.
             for step in progress.track("updates", done or 0, config.steps):
-                state = loop.advance(state, step)
+                try:
+                    state = loop.advance(state, step)
+                except InputError as error:
+                    loop.save(state, step - 1)
+                    raise InputError(
+                        f"{error}; step {step - 1} is checkpointed"
+                    ) from error
     return Run(experiment, folder, config.steps, backbone, state)
 
 
@@ -91,7 +102,9 @@ class _Loop:
         self.experiment, self.config = experiment, experiment.config
         self.backbone = backbone
         self.checkpoints, self.log, self.progress = checkpoints, log, progress
-        self.trainer = Trainer(self.config, experiment.task, experiment.method)
+        self.trainer = Trainer(
+            self.config, experiment.task, experiment.method, experiment.judge
+        )
         self.evaluator = make_evaluator(experiment)
 
     def begin(self, params: Params, cache: Path) -> TrainState:
@@ -124,9 +137,20 @@ class _Loop:
             self.progress.say(
                 f"step {step}: the update was not finite, and was skipped"
             )
+        if failed := metrics.get("judge/failed"):
+            causes = (f"{n} {x}" for n in FAILURES if (x := metrics.get(f"judge/{n}")))
+            self.progress.say(
+                f"step {step}: {failed} of the judge's verdicts are the fallback "
+                f"({', '.join(causes)})"
+            )
         self.progress.note(f"reward {metrics['train/reward']:.3f}")
         self._finish(state, step, metrics, {"update": time.perf_counter() - start})
         return state
+
+    def save(self, state: TrainState, step: int) -> None:
+        if self.checkpoints.latest() != step:
+            self.log.sync()
+            self.checkpoints.save(step, state)
 
     def _init(self, params: Params) -> TrainState:
         return self.trainer.init(
@@ -147,8 +171,7 @@ class _Loop:
             seconds["eval"] = time.perf_counter() - start
         self.log.write(step, metrics, seconds)
         if last or step % self.config.checkpoint_every == 0:
-            self.log.sync()
-            self.checkpoints.save(step, state)
+            self.save(state, step)
 
     def _evaluate(self, params: Params, section: str, when: str) -> dict[str, float]:
         results = self.evaluator(self.backbone.model(params))

@@ -15,6 +15,7 @@ from credax.models._parameters import Backbone, digest
 from credax.models._pretrained import word_tokenizer
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
+from credax.tasks._tools._template import with_tools
 from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
@@ -69,12 +70,18 @@ class Run:
         """Plays a group on each of some held-out problems, and assigns its credit."""
         check_range("problems", problems, 1)
         experiment, task = self._experiment, self.task.held_out
-        self.method.check(task)
+        experiment.check_method(task)
 
         def explain(policy: Policy, state: Any) -> tuple[Trajectory, Credit]:
             collect_key, credit_key = jax.random.split(experiment.key(Stream.EVAL))
             indices = jnp.asarray(experiment.problems(Stream.EVAL, task, 0, problems))
-            probes = Probes(policy, task, indices, group_size=self.config.group_size)
+            probes = Probes(
+                policy,
+                task,
+                indices,
+                group_size=self.config.group_size,
+                judge=experiment.judge,
+            )
             trajectory = self.method.collect(collect_key, state, probes)
             return trajectory, self.method.credit(credit_key, state, probes, trajectory)
 
@@ -88,6 +95,8 @@ class Run:
         tokenizer = self._experiment.tokenizer
         if not self.config.model.pretrained:
             tokenizer = word_tokenizer(self.task.vocabulary)
+        elif self.config.task == "tools":
+            tokenizer = with_tools(tokenizer, self.config.task_options["chat_template"])
         save_pretrained(self.policy.model, tokenizer, folder)
 
 

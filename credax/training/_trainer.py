@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from credax.judges import Judge
 from credax.losses import kl_penalty
 from credax.methods import Credit, Method
 from credax.models._parameters import Backbone, Params
@@ -33,6 +34,17 @@ class Collected(NamedTuple):
     problems: jax.Array
     trajectory: Trajectory
     tokens: dict[str, jax.Array]
+    judge_counts: dict[str, jax.Array]
+
+
+class _Keys(NamedTuple):
+    collect: jax.Array
+    credit: jax.Array
+    update: jax.Array
+
+    @classmethod
+    def of(cls, key: jax.Array) -> "_Keys":
+        return cls(*jax.random.split(key, 3))
 
 
 class Experience(NamedTuple):
@@ -47,8 +59,10 @@ class Experience(NamedTuple):
 class Trainer:
     """Knows a method only by its protocol. `init` and `update` are pure functions."""
 
-    def __init__(self, config: Config, task: Task, method: Method):
-        self.config, self.task, self.method = config, task, method
+    def __init__(
+        self, config: Config, task: Task, method: Method, judge: Judge | None = None
+    ):
+        self.config, self.task, self.method, self.judge = config, task, method, judge
         self.learner = Learner(
             task,
             functools.partial(policy_loss, config.loss),
@@ -69,8 +83,8 @@ class Trainer:
     ) -> Collected:
         """The first stage of an update. The audit runs the stages one by one."""
         probes = self._probes(backbone, state, problems)
-        played = self.method.collect(jax.random.split(key, 3)[0], state.method, probes)
-        return Collected(probes.problems, played, probes.tokens)
+        played = self.method.collect(_Keys.of(key).collect, state.method, probes)
+        return Collected(probes.problems, played, probes.tokens, probes.judge_counts)
 
     def assign(
         self,
@@ -80,9 +94,10 @@ class Trainer:
         collected: Collected,
     ) -> Experience:
         """The second stage: credit, and all else that the loss needs."""
-        config, credit_key = self.config, jax.random.split(key, 3)[1]
+        config, credit_key = self.config, _Keys.of(key).credit
         probes = self._probes(backbone, state, collected.problems)
         probes.tokens |= collected.tokens
+        probes.judge_counts |= collected.judge_counts
         played = trajectory = collected.trajectory
         per_token = {}
         if state.reference is not None:
@@ -100,13 +115,17 @@ class Trainer:
 
         train = jax.tree.map(jnp.mean, episode_metrics(played))
         train["tied_groups"] = (jnp.ptp(played.returns, axis=-1) == 0).mean()
-        metrics = _under(train=train, method=credit.metrics, tokens=probes.tokens)
+        metrics = _under(
+            train=train,
+            method=credit.metrics,
+            tokens=probes.tokens,
+            judge=probes.judge_counts,
+        )
         return Experience(trajectory, credit, batch, metrics)
 
     def update_method(self, key: jax.Array, state: Any, experience: Experience) -> Any:
-        update_key = jax.random.split(key, 3)[2]
         return self.method.update(
-            update_key, state, experience.trajectory, experience.credit
+            _Keys.of(key).update, state, experience.trajectory, experience.credit
         )
 
     def _update(
@@ -138,7 +157,13 @@ class Trainer:
         self, backbone: Backbone, state: TrainState, problems: jax.Array
     ) -> Probes:
         policy = Policy(backbone.model(state.learner.params), self.config.temperature)
-        return Probes(policy, self.task, problems, group_size=self.config.group_size)
+        return Probes(
+            policy,
+            self.task,
+            problems,
+            group_size=self.config.group_size,
+            judge=self.judge,
+        )
 
     def _loss_inputs(
         self, trajectory: Trajectory, credit: Credit

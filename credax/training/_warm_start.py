@@ -10,6 +10,8 @@ import filelock
 import jax
 
 import credax
+from credax._environment import cache_root
+from credax._functions import name_function
 from credax.models._parameters import Backbone, Params, digest
 from credax.rollout import demonstrate
 from credax.training._batches import Batch
@@ -25,10 +27,10 @@ def cache_folder(
     chosen: str | os.PathLike[str] | None, config: WarmStartConfig
 ) -> Path:
     """Made at once if it will be needed, so that a bad path fails before any work."""
-    folder = Path(chosen or os.environ.get("CREDAX_CACHE") or "~/.cache/credax")
+    folder = cache_root(chosen)
     if config.steps:
-        folder.expanduser().mkdir(parents=True, exist_ok=True)
-    return folder.expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def warm_start(
@@ -93,5 +95,5 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
             first_batch.episodes.tokens.tolist(),
         ],
     ]
-    text = json.dumps(ingredients, sort_keys=True)
+    text = json.dumps(ingredients, sort_keys=True, default=name_function)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -15,13 +15,27 @@ import filelock
 import jax
 
 import credax
+from credax._functions import name_function
 from credax._options import InputError, from_mapping
 from credax.training._checkpoints import FORMAT_VERSION, check_format
 from credax.training._config import Config
 from credax.training._metrics import read_metrics
 
-# These change when a run stops or saves, not what it computes.
-_FREE = ("steps", "checkpoint_every", "warm_start.checkpoint_every")
+# These change when a run stops or saves, or how it reaches a server; not its results.
+_FREE = (
+    "steps",
+    "checkpoint_every",
+    "warm_start.checkpoint_every",
+    "task_options.retriever_url",
+    "task_options.retriever_timeout",
+    "judge_options.url",
+    "judge_options.key_variable",
+    "judge_options.concurrency",
+    "judge_options.timeout",
+    "judge_options.retries",
+    "judge_options.max_failures",
+    "judge_options.cache_dir",
+)
 _PACKAGES = (
     "jax",
     "jaxlib",
@@ -142,13 +156,15 @@ def default_workdir(config: Config, defaults: Config) -> Path:
 def _essentials(config: Config) -> dict[str, Any]:
     """The options that decide the results, by dotted name, as JSON would hold them."""
     try:
-        plain = json.loads(json.dumps(dataclasses.asdict(config)))
+        plain = json.loads(
+            json.dumps(dataclasses.asdict(config), default=name_function)
+        )
     except TypeError as error:
         raise InputError(f"options must be plain JSON values: {error}") from error
 
     def flatten(section: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
         for name, value in section.items():
-            # A task's or method's option is compared whole, even if it is a dict.
+            # An entry of `*_options` is compared whole, even if it is a dict.
             if isinstance(value, dict) and not prefix.endswith("_options."):
                 yield from flatten(value, f"{prefix}{name}.")
             else:
@@ -166,5 +182,5 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 def _write_json(path: Path, value: Any) -> None:
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(value, indent=2) + "\n")
+    partial.write_text(json.dumps(value, indent=2, default=name_function) + "\n")
     partial.replace(path)

@@ -11,7 +11,15 @@ import credax
 from credax.audit import DEFAULT_CONFIG, audit
 from credax.audit._truth import Truth
 from credax.cli import main
-from credax.methods import LAPO, RLOO, Credit, Method, Oracle, TurnRLOO
+from credax.methods import (
+    LAPO,
+    RLOO,
+    Credit,
+    DifferenceRewards,
+    Method,
+    Oracle,
+    TurnRLOO,
+)
 from credax.models._parameters import split_model
 from credax.rollout import Enumerated, Policy
 from credax.training import ModelConfig, WarmStartConfig
@@ -54,6 +62,7 @@ def report():
         "rloo": RLOO(),
         "turn_rloo": TurnRLOO(),
         "oracle": Oracle(),
+        "difference": DifferenceRewards(),
         "planted": Rule(dislikes_length),
         "centred": Rule(centred_then_summed),
         "backwards": Rule(lambda episodes: -7 * rloo(episodes)),
@@ -68,7 +77,7 @@ def scores(request, report):
     return getattr(report, request.param)
 
 
-@pytest.mark.parametrize("name", ["rloo", "turn_rloo", "oracle"])
+@pytest.mark.parametrize("name", ["rloo", "turn_rloo", "oracle", "difference"])
 def test_unbiased_methods_come_out_unbiased(scores, name):
     figures = scores.methods[name]
     assert abs(figures.bias) < 3 * figures.bias_stderr < 0.05

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import credax
+from credax.judges import ExactJudge
 from credax.methods import (
     IGPO,
     LAPO,
@@ -17,6 +18,7 @@ from credax.methods import (
     Shuffled,
     TurnRLOO,
 )
+from credax.methods._registry import check_fit
 from credax.rollout import Enumerated, Policy, Probes, play
 from tests.support import SMALL_HOPS, Relay, small_qa, tiny_model
 
@@ -85,7 +87,7 @@ def test_mt_grpo_reads_turn_rewards_from_the_task_or_from_labels():
     flipped = credax.mt_grpo_advantages(played.returns, ~useful, mask)
     close(credit(MTGRPO(label="useful", noise=1.0))[0].turn_credit, flipped)
     with pytest.raises(ValueError, match="info to have useful, which Relay's lacks"):
-        MTGRPO(label="useful").check(Relay())
+        check_fit(MTGRPO(label="useful"), Relay(), ExactJudge())
 
 
 def test_monte_carlo_steps_approach_the_exact_advantages():

@@ -1,4 +1,4 @@
-"""Multi-hop questions from HotpotQA, 2WikiMultihopQA and MuSiQue files."""
+"""Questions from HotpotQA, 2WikiMultihopQA, MuSiQue, FlashRAG and Search-R1 files."""
 
 import dataclasses
 import os
@@ -6,7 +6,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from credax._options import InputError
-from credax.tasks._records import read_records
+from credax.tasks._records import as_text, read_each, whole_characters
 
 
 class Passage(NamedTuple):
@@ -23,7 +23,7 @@ class Question:
     Attributes:
         text: The question.
         answers: The gold answer, then its aliases.
-        passages: The paragraphs that came with it, distractors included.
+        passages: The paragraphs that came with it, distractors included; maybe none.
         chain: The gold paragraphs, in the order of the hops where the file gives it.
     """
 
@@ -38,31 +38,62 @@ def read_questions(path: str | os.PathLike[str]) -> list[Question]:
 
     Args:
         path: UTF-8 JSON or JSON Lines under any name; gzipped if it ends in `.gz`.
+            Or Parquet, if it ends in `.parquet`.
 
     Raises:
         ValueError: Naming the file, the line and the fault of the first bad record.
     """
-    questions = []
-    for place, record in read_records(path):
-        try:
-            questions.append(_question(record))
-        except InputError as error:
-            raise InputError(f"{place}: {error}") from error
-    if not questions:
-        raise InputError(f"{path} holds no questions")
-    return questions
+    return read_each(path, _question, "questions")
 
 
-def _question(record: Any) -> Question:
-    if not isinstance(record, dict):
-        raise InputError(f"a record must be a JSON object, got {record!r:.40}")
+def _question(record: dict[str, Any]) -> Question:
     if record.get("answerable") is False:
         raise InputError("the question is marked unanswerable; use MuSiQue-Ans")
+    field = "paragraphs" if record.get("paragraphs") else "context"
+    native = record.get(field) and record.get("answer") is not None
+    if not native and (record.keys() & {"golden_answers", "reward_model"}):
+        return _open_question(record)
     text, answer = (_text(record.get(name), name) for name in ("question", "answer"))
     aliases = [_text(a, "answer_aliases") for a in _list(record, "answer_aliases") if a]
-    field = "paragraphs" if record.get("paragraphs") else "context"
     if not record.get(field):
-        raise InputError("the record has neither 'context' nor 'paragraphs'")
+        raise InputError(
+            "the record has neither 'context' nor 'paragraphs', nor 'golden_answers'"
+        )
+    return _with_passages(text, (answer, *aliases), record, field)
+
+
+def _open_question(record: dict[str, Any]) -> Question:
+    """FlashRAG's form. Search-R1 adds columns to it, and may have only those."""
+    text, answers = record.get("question"), record.get("golden_answers")
+    try:
+        if text is None and record.get("prompt"):
+            text = record["prompt"][-1]["content"].split("Question: ", 1)[-1]
+        if answers is None and record.get("reward_model"):
+            answers = record["reward_model"]["ground_truth"]["target"]
+    except (AttributeError, LookupError, TypeError) as error:
+        raise InputError(
+            "expected 'prompt' as chat messages, and 'reward_model' with "
+            "'ground_truth' and its 'target'"
+        ) from error
+    listed = answers if isinstance(answers, list) else [answers]
+    given = [answer for answer in listed if str(answer).strip()] or [answers]
+    accepted = tuple(_text(answer, "golden_answers") for answer in given)
+
+    # FlashRAG keeps the multi-hop sets' own fields under `metadata`.
+    metadata, text = record.get("metadata"), _text(text, "question")
+    if isinstance(metadata, dict):
+        if isinstance(metadata.get("context"), dict) and metadata.get(
+            "supporting_facts"
+        ):
+            return _with_passages(text, accepted, metadata, "context")
+        if metadata.get("question_decomposition"):
+            return _with_passages(text, accepted, metadata, "question_decomposition")
+    return Question(text=text, answers=accepted, passages=(), chain=())
+
+
+def _with_passages(
+    text: str, answers: tuple[str, ...], record: dict[str, Any], field: str
+) -> Question:
     read, form = _FORMS[field]
     try:
         passages, chain = read(record)
@@ -74,7 +105,7 @@ def _question(record: Any) -> Question:
         raise InputError(f"expected {form} ({error})") from error
     return Question(
         text=text,
-        answers=(answer, *aliases),
+        answers=answers,
         passages=tuple(passages),
         chain=tuple(dict.fromkeys(chain)),
     )
@@ -89,7 +120,7 @@ def _hotpot(record: dict[str, Any]) -> tuple[list[Passage], list[Passage]]:
     ]
     by_title = {passage.title: passage for passage in reversed(passages)}
     titles = [
-        _tidy(str(title)) for title, _ in _pairs(record, "supporting_facts", "sent_id")
+        tidy(str(title)) for title, _ in _pairs(record, "supporting_facts", "sent_id")
     ]
     # HotpotQA's full-wiki files may lack a gold paragraph.
     return passages, [by_title[title] for title in titles if title in by_title]
@@ -98,7 +129,9 @@ def _hotpot(record: dict[str, Any]) -> tuple[list[Passage], list[Passage]]:
 def _pairs(record: dict[str, Any], name: str, second: str) -> list[list[Any]]:
     """`[title, value]` pairs, which Hugging Face's HotpotQA holds as columns."""
     if isinstance(columns := record.get(name), dict):
-        return [list(p) for p in zip(columns["title"], columns[second], strict=True)]
+        # FlashRAG's 2Wiki calls the sentences `content`.
+        values = columns.get(second) or columns.get("content") or columns[second]
+        return [list(p) for p in zip(columns["title"], values, strict=True)]
     if not all(isinstance(pair, list) for pair in _list(record, name)):
         raise TypeError(f"an item of {name!r} is not a list")
     return _list(record, name)
@@ -119,7 +152,18 @@ def _musique(record: dict[str, Any]) -> tuple[list[Passage], list[Passage]]:
     return passages, chain or marked
 
 
+def _hops(record: dict[str, Any]) -> tuple[list[Passage], list[Passage]]:
+    """FlashRAG's MuSiQue, which has only the gold paragraphs."""
+    gold = [hop.get("support_paragraph") for hop in record["question_decomposition"]]
+    chain = [_passage(p["title"], p["paragraph_text"]) for p in gold if p]
+    return chain, chain
+
+
 _FORMS = {
+    "question_decomposition": (
+        _hops,
+        "each hop's 'support_paragraph' with 'title' and 'paragraph_text'",
+    ),
     "context": (
         _hotpot,
         "'context' as [title, [sentences]] pairs and 'supporting_facts' as "
@@ -136,16 +180,11 @@ _FORMS = {
 def _passage(title: Any, text: Any) -> Passage:
     if not isinstance(text, str):
         raise InputError(f"the text of {title!r:.40} must be text, got {text!r:.40}")
-    return Passage(_text(title, "title"), _tidy(text))
+    return Passage(_text(title, "title"), tidy(text))
 
 
 def _text(value: Any, name: str) -> str:
-    # Spreadsheets and pandas turn an answer such as "1987" into a number.
-    if type(value) not in (str, int, float) or value != value or not str(value).strip():
-        raise InputError(f"'{name}' must be text, got {value!r:.40}")
-    return _tidy(
-        str(int(value) if type(value) is float and value.is_integer() else value)
-    )
+    return tidy(as_text(value, name))
 
 
 def _list(record: dict[str, Any], name: str) -> list[Any]:
@@ -155,7 +194,5 @@ def _list(record: dict[str, Any], name: str) -> list[Any]:
     return value
 
 
-def _tidy(text: str) -> str:
-    # Scraped JSON can hold half an emoji, which no tokenizer accepts.
-    text = text.encode(errors="replace").decode()
-    return " ".join(unicodedata.normalize("NFC", text).split())
+def tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", whole_characters(text)).split())

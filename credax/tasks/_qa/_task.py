@@ -1,20 +1,26 @@
 """Question answering with a search tool, in Search-R1's tag protocol."""
 
-import copy
 import dataclasses
 import functools
 import hashlib
 import json
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
-from credax._options import InputError, check_choice, check_fields
+from credax._options import (
+    InputError,
+    check_choice,
+    check_fields,
+    check_range,
+    check_url,
+)
 from credax.models import StopRule
-from credax.tasks._answers import exact_match, f1_score
-from credax.tasks._questions import Passage, Question, read_questions
-from credax.tasks._retrieval import BM25
+from credax.tasks._qa._answers import exact_match, f1_score
+from credax.tasks._qa._corpus import read_corpus
+from credax.tasks._qa._questions import Passage, Question, read_questions
+from credax.tasks._qa._retrieval import BM25, RetrievalServer
 from credax.tasks._task import Gold, Spec, Step
 from credax.tasks._text import TextTask
 from credax.trajectory import Tokens
@@ -32,14 +38,14 @@ class State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class QA(TextTask):
-    """Answer a multi-hop question, searching the paragraphs of all given files by BM25.
+    """Answer a question by searching: by default the paragraphs of all given files.
 
     The first complete `<search>` or `<answer>` pair that the policy writes is its
     action. Output with neither uses up the turn and gets a reminder. An episode that
     has not answered after `max_searches + 1` turns is truncated, and earns 0.
 
     Attributes:
-        train_files: HotpotQA, 2Wiki or MuSiQue files with the questions to train on.
+        train_files: Files with the questions to train on; see `read_questions`.
         eval_files: Files with the held-out questions, none of them a training question.
         reward: `f1` or `exact_match`. Success is always exact match.
         max_searches: The turns before the last, in which only an answer counts.
@@ -49,6 +55,12 @@ class QA(TextTask):
         prompt: The user's message, with `{question}` where the question goes.
         answer_lead_in: Written before the gold answer when its likelihood is measured.
             The demonstrations answer after the same words.
+        corpus_files: Passages in FlashRAG's form, to be searched instead by BM25.
+        retriever_url: The `/retrieve` address of a Search-R1 server, to be asked
+            instead.
+        retriever_timeout: Of one request, which holds a whole batch's queries; seconds.
+        drop_leaked: Whether to leave held-out questions out of training, rather than
+            refuse them.
     """
 
     train_files: tuple[str, ...]
@@ -64,6 +76,10 @@ class QA(TextTask):
         "</answer>.\nQuestion: {question}"
     )
     answer_lead_in: str = "<think> I know enough. </think>\n<answer>"
+    corpus_files: tuple[str, ...] = ()
+    retriever_url: str = ""
+    retriever_timeout: float = 300.0
+    drop_leaked: bool = False
 
     def __post_init__(self) -> None:
         check_choice("reward", self.reward, ("f1", "exact_match"))
@@ -73,13 +89,12 @@ class QA(TextTask):
         check_fields(self, max_action_tokens=shortest)
         if "{question}" not in self.prompt:
             raise InputError("the prompt must contain {question}")
-        trained_on = {question.text for question in self._questions}
-        for question in self._eval_questions:
-            if question.text in trained_on:
-                raise InputError(
-                    "eval_files must be held out, but train_files also ask "
-                    f"{question.text!r}"
-                )
+        check_range("retriever_timeout", self.retriever_timeout, 0, strict=True)
+        if self.retriever_url:
+            check_url("retriever_url", self.retriever_url)
+            if self.corpus_files:
+                raise InputError("give corpus_files or retriever_url, not both")
+        _ = self._questions, self._corpus
 
     @functools.cached_property
     def spec(self) -> Spec:
@@ -97,12 +112,10 @@ class QA(TextTask):
 
     @functools.cached_property
     def held_out(self) -> "QA":
-        # A copy shares the index and the sizes, which take long to compute.
-        shared = {"_index": self._index, "_questions": self._eval_questions}
-        spec = dataclasses.replace(self.spec, num_problems=len(self._eval_questions))
-        twin = copy.copy(self)
-        vars(twin).update(shared, spec=spec)
-        return twin
+        questions = self._eval_questions
+        return self._with_pool(
+            len(questions), _questions=questions, _retriever=self._retriever
+        )
 
     @property
     def provides(self) -> frozenset[str]:
@@ -111,10 +124,12 @@ class QA(TextTask):
 
     @property
     def fingerprint(self) -> str:
-        content = [
+        content: list[Any] = [
             [(q.text, q.answers, q.passages, q.chain) for q in questions]
             for questions in (self._questions, self._eval_questions)
         ]
+        if self._searches_elsewhere:
+            content.append(self._corpus)
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
@@ -122,14 +137,13 @@ class QA(TextTask):
         return Step(state=State(int(problem), 0), observation=prompt)
 
     def step(self, key: jax.Array, state: State, action: Tokens) -> Step:
-        match = _ACTION.search(self.decode(action.tolist()))
-        verb, argument = match.groups() if match else (None, "")
+        verb, argument = self._parse(action)
         answered = verb == "answer"
         goes_on = not answered and state.turn < self.max_searches
         searched = goes_on and verb == "search"
 
         question = self._questions[state.problem]
-        passages = self._index.search(argument, self.top_k) if searched else []
+        passages = self._search([argument])[0] if searched and argument else []
         observation = (
             self._information(passages) if searched else self.encode(_REMINDER)
         )
@@ -149,7 +163,7 @@ class QA(TextTask):
                 "f1": scores["f1"],
                 "answered": answered,
                 "eligible": searched,
-                "found_gold": any(passage in question.chain for passage in passages),
+                "found_gold": self._has_gold(passages, question),
                 "malformed": verb is None,
             },
         )
@@ -177,6 +191,35 @@ class QA(TextTask):
         room = max(self.max_action_tokens - len(opening) - len(closing), 0)
         return Tokens.of(opening + body[:room] + closing, self.max_action_tokens)
 
+    def _connect(self) -> None:
+        self._search([self._questions[0].text])
+
+    def _prefetch(self, steps: list[tuple[Any, ...]]) -> None:
+        in_time = (
+            action for _, state, action in steps if state.turn < self.max_searches
+        )
+        actions = map(self._parse, in_time)
+        self._search([query for verb, query in actions if verb == "search" and query])
+
+    def _search(self, queries: list[str]) -> list[list[Passage]]:
+        fetch = functools.partial(self._retriever.search, top_k=self.top_k)
+        return self._recording.get(queries, fetch)
+
+    def _parse(self, action: Tokens) -> tuple[str | None, str]:
+        match = _ACTION.search(self.decode(action.tolist()))
+        return (match[1], match[2].strip()) if match else (None, "")
+
+    def _has_gold(self, passages: list[Passage], question: Question) -> bool:
+        if self._searches_elsewhere:  # Another corpus cuts its articles differently.
+            return any(
+                p.title == gold.title for p in passages for gold in question.chain
+            )
+        return any(passage in question.chain for passage in passages)
+
+    @property
+    def _searches_elsewhere(self) -> bool:
+        return bool(self.corpus_files or self.retriever_url)
+
     def _prompt(self, question: Question) -> list[int]:
         return self.encode_chat(self.prompt.replace("{question}", question.text))
 
@@ -193,17 +236,40 @@ class QA(TextTask):
 
     @functools.cached_property
     def _questions(self) -> list[Question]:
-        return _read_all("train_files", self.train_files)
+        questions = _read_all("train_files", self.train_files)
+        held_out = {question.text for question in self._eval_questions}
+        leaked = [question.text for question in questions if question.text in held_out]
+        if leaked and (len(leaked) == len(questions) or not self.drop_leaked):
+            raise InputError(
+                f"eval_files must be held out, but train_files also ask {leaked[0]!r}"
+                + "; set drop_leaked to train without such questions"
+                * (not self.drop_leaked)
+            )
+        return [question for question in questions if question.text not in held_out]
 
     @functools.cached_property
     def _eval_questions(self) -> list[Question]:
         return _read_all("eval_files", self.eval_files)
 
     @functools.cached_property
-    def _index(self) -> BM25:
-        # Sorted, so that ties do not depend on the order of the files.
+    def _corpus(self) -> list[Passage]:
+        if self._searches_elsewhere:
+            return [p for file in self.corpus_files for p in read_corpus(file)]
         questions = self._questions + self._eval_questions
-        return BM25(sorted(p for question in questions for p in question.passages))
+        for question in questions:
+            if not question.passages:
+                raise InputError(
+                    f"{question.text!r} comes without paragraphs to search; set "
+                    "corpus_files or retriever_url"
+                )
+        # Sorted, so that ties do not depend on the order of the files.
+        return sorted(p for question in questions for p in question.passages)
+
+    @functools.cached_property
+    def _retriever(self) -> BM25 | RetrievalServer:
+        if self.retriever_url:
+            return RetrievalServer(self.retriever_url, self.retriever_timeout)
+        return BM25(self._corpus)
 
     @functools.cached_property
     def _prompt_width(self) -> int:

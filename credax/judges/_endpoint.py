@@ -1,0 +1,127 @@
+"""A judge behind any server that speaks OpenAI's chat protocol."""
+
+import concurrent.futures
+import dataclasses
+import functools
+import os
+from collections.abc import Generator
+from types import ModuleType
+from typing import Any
+
+from credax._environment import import_extra
+from credax._options import InputError, check_fields, check_range, check_url
+from credax.judges._language_model import LanguageModelJudge, Reply
+from credax.judges._replies import find_option, verdict_format
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OpenAIJudge(LanguageModelJudge):
+    """Asks a chat endpoint about each turn, through the `openai` client.
+
+    Attributes:
+        url: The API's base, such as `http://localhost:8080/v1`.
+        model: The server's name for the model.
+        key_variable: The environment variable that holds the key, if one is needed.
+        temperature: None leaves it to the server, as some reasoning models require.
+        max_tokens: The longest reply, reasoning included.
+        constrain: Whether the server must hold the reply to the options, by a schema.
+        extra_body: Further fields for each request.
+        concurrency: How many calls run at once.
+        timeout: Of one attempt, in seconds.
+        retries: After a time-out, a lost connection, a rate limit or a server's error.
+        max_failures: It raises once so many of the last twice as many calls have
+            failed.
+        cache_dir: Where verdicts are kept; by default `$CREDAX_CACHE`, or else
+            `~/.cache/credax`.
+    """
+
+    url: str
+    key_variable: str = "OPENAI_API_KEY"
+    temperature: float | None = 0.0
+    max_tokens: int = 1024
+    constrain: bool = False
+    extra_body: dict[str, Any] = dataclasses.field(default_factory=dict)
+    concurrency: int = 16
+    timeout: float = 60.0
+    retries: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_url("url", self.url)
+        check_fields(self, max_tokens=1, concurrency=1, retries=0)
+        check_range("timeout", self.timeout, 0, strict=True)
+
+    def _connect(self) -> None:
+        [reply] = self._ask(["Reply with one word: yes"], ("no", "yes"))
+        if reply.failure in ("errors", "timed_out"):
+            raise InputError(f"cannot use the judge, because {reply.detail}")
+
+    @property
+    def _identity(self) -> object:
+        return [self.url, self._request, self.constrain]
+
+    @property
+    def _request(self) -> dict[str, Any]:
+        fields = {
+            "model": self.model,
+            "temperature": self.temperature,
+            "max_completion_tokens": self.max_tokens,
+            "extra_body": self.extra_body,
+        }
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def _ask(
+        self, prompts: list[str], options: tuple[str, ...]
+    ) -> Generator[Reply, None, None]:
+        openai = import_extra("openai", "openai")
+        key = os.environ.get(self.key_variable, "").strip()
+        client = openai.OpenAI(
+            base_url=self.url,
+            api_key=key or "none",
+            timeout=self.timeout,
+            max_retries=self.retries,
+        )
+        call = functools.partial(self._call, openai, client, options)
+        with client, concurrent.futures.ThreadPoolExecutor(self.concurrency) as pool:
+            try:
+                for reply in pool.map(call, prompts):
+                    # A server may repeat the key that it refuses.
+                    detail = reply.detail.replace(key, "<key>") if key else reply.detail
+                    yield reply._replace(detail=detail[:300])
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _call(
+        self, openai: ModuleType, client: Any, options: tuple[str, ...], prompt: str
+    ) -> Reply:
+        request = self._request | {"messages": [{"role": "user", "content": prompt}]}
+        if self.constrain:
+            request["response_format"] = verdict_format(options)
+        try:
+            return _read(client.chat.completions.create(**request), options)
+        except openai.APITimeoutError:
+            detail = f"{self.url} did not answer in {self.timeout:g} s"
+            return Reply(failure="timed_out", detail=detail)
+        except openai.APIError as error:
+            failure = "refused" if error.code == "content_filter" else "errors"
+            cause = repr(error.body or error.__cause__ or "")
+            return Reply(failure=failure, detail=f"{self.url} gave {error} {cause}")
+        except (AttributeError, LookupError, TypeError, ValueError):
+            # The client does not check that a response has the protocol's shape.
+            detail = f"what {self.url} sent is no chat completion"
+            return Reply(failure="errors", detail=detail)
+
+
+def _read(completion: Any, options: tuple[str, ...]) -> Reply:
+    [first, *_] = completion.choices
+    tokens = int(getattr(completion.usage, "total_tokens", 0) or 0)
+    if first.message.refusal or first.finish_reason == "content_filter":
+        return Reply(0, tokens, "refused", f"it refused: {first.message.refusal!r}")
+    if (choice := find_option(first.message.content or "", options)) is not None:
+        return Reply(choice, tokens)
+    advice = "raise max_tokens or " * (first.finish_reason == "length")
+    detail = (
+        f"a reply was none of {', '.join(options)} ({advice}set constrain): "
+        f"{first.message.content!r}"
+    )
+    return Reply(0, tokens, "malformed", detail)

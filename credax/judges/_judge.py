@@ -1,0 +1,108 @@
+"""The judge protocol, and the judge that reads the task's own facts."""
+
+import abc
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import InputError, check_choice
+from credax.tasks import Task
+from credax.tasks._facts import check_info
+from credax.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Criterion:
+    """What a method wants to know about each turn.
+
+    Attributes:
+        fact: The entry of the task's `info` that answers it exactly.
+        question: What a language model is asked.
+        options: The possible verdicts. The fact is an index into them; of two options,
+            any value but 0 means the second.
+        fallback: The option that stands when the judge fails.
+        hindsight: Whether a language model also sees the later turns.
+        shows_answer: Whether it is told the gold answer.
+    """
+
+    fact: str
+    question: str
+    options: tuple[str, ...] = ("no", "yes")
+    fallback: str
+    hindsight: bool = True
+    shows_answer: bool = False
+
+    def __post_init__(self) -> None:
+        distinct = {option.strip().casefold() for option in self.options} - {""}
+        if not 1 < len(distinct) == len(self.options):
+            raise InputError(f"options must be two or more words, got {self.options}")
+        check_choice("fallback", self.fallback, self.options)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Verdicts:
+    """A judge's answers about a batch of episodes.
+
+    Attributes:
+        choice: An index into the options, `[B, G, T]`; 0 where it was not asked.
+        failed: True where the choice is only the fallback, `[B, G, T]`.
+        tokens: How many the judge read and wrote.
+        counts: Named scalars, which are summed over an update and logged.
+    """
+
+    choice: jax.Array
+    failed: jax.Array
+    tokens: Any = 0
+    counts: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+
+class Judge(abc.ABC):
+    """A source of labels. Subclass it as a frozen dataclass of its options."""
+
+    @abc.abstractmethod
+    def decide(
+        self,
+        key: jax.Array,
+        task: Task,
+        trajectory: Trajectory,
+        criterion: Criterion,
+        where: jax.Array,
+    ) -> Verdicts:
+        """Labels the turns that `where` marks; inside `jit` on a token task."""
+
+    def check(self, task: Task, criterion: Criterion) -> None:  # noqa: B027
+        """Raises `ValueError`, before any training, if it cannot answer."""
+
+    def _connect(self) -> None:  # noqa: B027
+        """Fails, before any training, if what it relies on is out of reach."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ExactJudge(Judge):
+    """Reads the criterion's fact from the task's `info`, at no cost."""
+
+    def check(self, task: Task, criterion: Criterion) -> None:
+        try:
+            check_info(self, task, criterion.fact)
+        except InputError as error:
+            hint = "" if task.jittable else "; set judge to local or openai"
+            raise InputError(f"{error}{hint}") from error
+
+    def decide(
+        self,
+        key: jax.Array,
+        task: Task,
+        trajectory: Trajectory,
+        criterion: Criterion,
+        where: jax.Array,
+    ) -> Verdicts:
+        check_choice("fact", criterion.fact, trajectory.info)
+        fact, last = trajectory.info[criterion.fact], len(criterion.options) - 1
+        choice = fact != 0 if last == 1 else jnp.clip(fact, 0, last)
+        return Verdicts(
+            choice=jnp.where(where, choice, 0).astype(jnp.int32),
+            failed=jnp.zeros_like(where),
+        )

@@ -1,0 +1,119 @@
+"""What judges that ask a language model share: caching, fallbacks and giving up."""
+
+import abc
+import collections
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Generator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from credax._environment import cache_root
+from credax._options import InputError, check_fields
+from credax.judges._cache import open_cache
+from credax.judges._judge import Criterion, Judge, Verdicts
+from credax.judges._prompts import turn_prompts
+from credax.tasks import Task
+from credax.trajectory import Trajectory
+
+FAILURES = ("refused", "timed_out", "malformed", "errors")
+
+
+class Reply(NamedTuple):
+    """An option's index; or one of `FAILURES`, with a line about it."""
+
+    choice: int = 0
+    tokens: int = 0
+    failure: str = ""
+    detail: str = ""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LanguageModelJudge(Judge):
+    model: str
+    max_failures: int = 16
+    cache_dir: str = ""
+
+    def __post_init__(self) -> None:
+        check_fields(self, max_failures=1)
+
+    @property
+    @abc.abstractmethod
+    def _identity(self) -> object:
+        """All that decides a reply, but for the prompt and its options."""
+
+    @abc.abstractmethod
+    def _ask(
+        self, prompts: list[str], options: tuple[str, ...]
+    ) -> Generator[Reply, None, None]:
+        """A reply to each prompt, in order. Closing it drops those not yet asked."""
+
+    def check(self, task: Task, criterion: Criterion) -> None:
+        name = type(self).__name__
+        if task.jittable:
+            raise InputError(
+                f"{name} reads text, but {task._name} is a token task; use the exact "
+                "judge"
+            )
+        if criterion.shows_answer and "gold" not in task.provides:
+            raise InputError(f"{name} needs a task with {task._lacks({'gold'})}")
+
+    def decide(
+        self,
+        key: jax.Array,
+        task: Task,
+        trajectory: Trajectory,
+        criterion: Criterion,
+        where: jax.Array,
+    ) -> Verdicts:
+        self.check(task, criterion)
+        asked = np.asarray(where)
+        prompts = turn_prompts(task, trajectory, criterion, asked)
+        by_prompt = self._replies(list(dict.fromkeys(prompts)), criterion.options)
+        replies = [by_prompt[prompt] for prompt in prompts]
+
+        choice, failed = np.zeros(asked.shape, np.int32), np.zeros_like(asked)
+        choice[asked] = [reply.choice for reply in replies]
+        failed[asked] = [bool(reply.failure) for reply in replies]
+        choice[failed] = criterion.options.index(criterion.fallback)
+        counts = {"asked": len(replies), "failed": int(failed.sum())}
+        counts |= {name: sum(r.failure == name for r in replies) for name in FAILURES}
+        return Verdicts(
+            choice=jnp.asarray(choice),
+            failed=jnp.asarray(failed),
+            # Cached replies count too, so that a resumed run logs the same figures.
+            tokens=sum(reply.tokens for reply in by_prompt.values()),
+            counts=counts,
+        )
+
+    def _replies(
+        self, prompts: list[str], options: tuple[str, ...]
+    ) -> dict[str, Reply]:
+        with open_cache(cache_root(self.cache_dir), [self._identity, options]) as cache:
+            replies = {p: Reply(*row) for p in prompts if (row := cache.get(p))}
+            new = [prompt for prompt in prompts if prompt not in replies]
+            with contextlib.closing(self._ask(new, options)) as answers:
+                for prompt, reply in zip(new, answers, strict=False):
+                    replies[prompt] = reply
+                    if not reply.failure:
+                        cache.put(prompt, reply.choice, reply.tokens)
+                    self._watch(reply)
+        return replies
+
+    def _watch(self, reply: Reply) -> None:
+        self._recent.append(bool(reply.failure))
+        if (failures := sum(self._recent)) >= self.max_failures:
+            calls = len(self._recent)
+            self._recent.clear()
+            raise InputError(
+                f"the judge failed {failures} of its last {calls} calls, lately "
+                f"because {reply.detail}"
+            )
+
+    @functools.cached_property
+    def _recent(self) -> collections.deque[bool]:
+        return collections.deque(maxlen=2 * self.max_failures)

@@ -1,0 +1,94 @@
+"""A judge that runs in this process, and picks the likeliest option."""
+
+import dataclasses
+import functools
+from collections.abc import Generator
+
+import numpy as np
+
+from credax._options import InputError, check_choice
+from credax.judges._language_model import LanguageModelJudge, Reply
+from credax.models import Transformer, load_pretrained
+from credax.models._config import DTYPES
+from credax.models._parameters import digest, split_model
+from credax.models._pretrained import Tokenizer
+from credax.models._scoring import score_and_count
+from credax.tasks._text import encode_chat, encode_text
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LocalJudge(LanguageModelJudge):
+    """Scores each option as the start of a model's reply, over one prefix tree.
+
+    An option's likelihood is summed over its spelling as given and with a capital.
+
+    Attributes:
+        model: A hub name or a folder, as for `credax.models.load_pretrained`.
+        dtype: `float32` or `bfloat16`.
+        max_failures: It raises once so many of the last twice as many calls have
+            failed. Here only a prompt that is too long for the model fails.
+        cache_dir: Where verdicts are kept; by default `$CREDAX_CACHE`, or else
+            `~/.cache/credax`.
+    """
+
+    dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("dtype", self.dtype, DTYPES)
+
+    def _connect(self) -> None:
+        _ = self._loaded
+
+    @functools.cached_property
+    def _loaded(self) -> tuple[Transformer, Tokenizer]:
+        model, tokenizer = load_pretrained(self.model, dtype=self.dtype)
+        if tokenizer is None:
+            raise InputError(f"the judge's model {self.model} has no tokenizer")
+        return model, tokenizer
+
+    @functools.cached_property
+    def _identity(self) -> object:
+        backbone, params = split_model(self._loaded[0])
+        return [digest(backbone.frozen | params), self._loaded[1].chat_template]
+
+    def _ask(
+        self, prompts: list[str], options: tuple[str, ...]
+    ) -> Generator[Reply, None, None]:
+        model, tokenizer = self._loaded
+        owners, targets = _spellings(tokenizer, options)
+        room = model.config.max_positions - max(map(len, targets))
+        contexts = [encode_chat(tokenizer, prompt) for prompt in prompts]
+        fitting = [context for context in contexts if len(context) <= room]
+        scores, read = score_and_count(
+            model, [c for c in fitting for _ in targets], targets * len(fitting)
+        )
+        rows = iter(np.asarray(scores, float).reshape(-1, len(targets)))
+        # The prompts share their tokens, so each is charged an equal part.
+        shares = iter(np.diff(np.linspace(0, read, len(fitting) + 1).round()))
+        for context in contexts:
+            if len(context) > room:
+                detail = (
+                    f"a prompt has {len(context)} tokens, and its model reads {room}"
+                )
+                yield Reply(failure="errors", detail=detail)
+                continue
+            row = next(rows)
+            likelihoods = np.bincount(owners, np.exp(row - row.max()))
+            yield Reply(int(likelihoods.argmax()), int(next(shares)))
+
+
+def _spellings(
+    tokenizer: Tokenizer, options: tuple[str, ...]
+) -> tuple[list[int], list[list[int]]]:
+    """The ids of each way to write an option, and which option that is."""
+    owner = {
+        spelling: index
+        for index, option in enumerate(options)
+        for spelling in (option, option[0].upper() + option[1:])
+    }
+    targets = [encode_text(tokenizer, spelling) for spelling in owner]
+    # Without an end, "1" could never be less likely than "10".
+    if any(a != b and a == b[: len(a)] for a in targets for b in targets):
+        targets = [[*ids, tokenizer.eos_token_id] for ids in targets]
+    return list(owner.values()), targets

@@ -1,0 +1,36 @@
+"""Finds the verdict in a model's reply, without guessing."""
+
+import re
+
+_VERDICT_FIELD = re.compile(r'"verdict"\s*:')
+_MARKUP = r"""[ \t"'`*]*"""
+
+
+def verdict_format(options: tuple[str, ...]) -> dict[str, object]:
+    """A `response_format` that allows only the options."""
+    schema = {
+        "type": "object",
+        "properties": {"verdict": {"type": "string", "enum": list(options)}},
+        "required": ["verdict"],
+        "additionalProperties": False,
+    }
+    return {
+        "type": "json_schema",
+        "json_schema": {"name": "verdict", "strict": True, "schema": schema},
+    }
+
+
+def find_option(reply: str, options: tuple[str, ...]) -> int | None:
+    """The option that the reply opens with, after any reasoning, as a phrase apart.
+
+    Examples:
+        >>> [find_option(r, ("no", "yes")) for r in ("**Yes.** It did", "No idea")]
+        [1, None]
+    """
+    text = _VERDICT_FIELD.split(reply.rpartition("</think>")[2], 1)[-1].strip()
+    for index in sorted(range(len(options)), key=lambda i: -len(options[i])):
+        option = re.escape(options[index])
+        ending = rf"(?:[.,:;!]{_MARKUP}(?:\s|$)|[}}\r\n]|$)"
+        if re.match(rf"{_MARKUP}{option}{_MARKUP}{ending}", text, re.IGNORECASE):
+            return index
+    return None

@@ -1,0 +1,1 @@
+"""The `qa` task: its questions, its retrieval and its answer scoring."""

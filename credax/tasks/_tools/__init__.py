@@ -1,0 +1,1 @@
+"""The `tools` task: a chat with the functions that a user brings."""

@@ -1,0 +1,148 @@
+"""Between messages and token ids, in one model's chat template."""
+
+import os
+import re
+from typing import Any, NamedTuple
+
+import jax
+
+from credax._options import InputError
+from credax.models._pretrained import Tokenizer
+from credax.tasks._records import whole_characters
+from credax.tasks._text import FIXED_DATE, encode_text
+from credax.tasks._tools._calls import PROBE, Call, CallFormat
+
+Message = dict[str, Any]
+
+_THINK, _THOUGHT = "<think>", "</think>"
+_SLOT = "CREDAX-REPLY"
+_USER = {"role": "user", "content": "Begin."}
+_REPLY = {"role": "assistant", "content": _SLOT}
+# A noncharacter. It keeps the name of a special token, within a message, as plain text.
+_BREAK = "\ufdd0"
+# Llama 3 ends a call with this, although its template does not.
+_END_OF_CALL = "<|eom_id|>"
+
+
+class Turn(NamedTuple):
+    """What the policy wrote. With an `error`, `content` is all of it."""
+
+    content: str
+    calls: list[Call]
+    error: str = ""
+
+    @property
+    def answer(self) -> str:
+        """The content, without any reasoning."""
+        return self.content.rpartition(_THOUGHT)[2].partition(_THINK)[0].strip()
+
+    def as_message(self) -> Message:
+        calls = {"tool_calls": [call.as_entry() for call in self.calls]}
+        return {"role": "assistant", "content": self.content} | (
+            calls if self.calls else {}
+        )
+
+
+class Chat:
+    """Learns the template's habits by having it write a few made-up conversations.
+
+    Attributes:
+        stop_ids: The tokens that end the assistant's turn.
+        rewrites: Whether a turn reads differently once others follow it, so that a
+            conversation cannot grow by appending.
+    """
+
+    def __init__(
+        self, tokenizer: Tokenizer, schemas: list[Any], options: dict[str, Any]
+    ):
+        self._tokenizer = tokenizer
+        self._options = FIXED_DATE | options | {"tools": schemas, "tokenize": False}
+        added = tokenizer.added_tokens_decoder.items()
+        self._special = {token.content: i for i, token in added if token.special}
+        names = sorted(self._special, key=len, reverse=True)
+        self._any_special = re.compile(f"({'|'.join(map(re.escape, names)) or '$^'})")
+
+        head, _, tail = self._render([_USER, _REPLY], reply=False).partition(_SLOT)
+        if not (end := self._any_special.search(tail)):
+            raise InputError("the chat template must end a reply with a special token")
+        self._ending = tail[: end.end()]
+        stops = (end[0], tokenizer.eos_token, _END_OF_CALL)
+        self.stop_ids = {self._special[name] for name in stops if name in self._special}
+
+        call = self._render([_USER, Turn("", [PROBE]).as_message()], reply=False)
+        start = len(os.path.commonprefix([head, call]))  # noqa: RUF071
+        self._calls = CallFormat.infer(call[start:].rpartition(self._ending)[0])
+        self._opens_reasoning = self._render([_USER]).rstrip().endswith(_THINK)
+        self.rewrites = not self._appends()
+
+    def encode(self, messages: list[Message]) -> list[int]:
+        """A conversation, ready for the assistant's reply."""
+        return self._ids(self._render(messages))
+
+    def encode_results(self, results: list[Message], *, ended: bool) -> list[int]:
+        """All that comes between a reply, which may have been cut off, and the next."""
+        text = self._render([_USER, _REPLY, *results]).partition(_SLOT)[2]
+        return self._ids(text.removeprefix(self._ending) if ended else text)
+
+    def encode_turn(self, turn: Turn) -> list[int]:
+        """The ids that the policy would write."""
+        return self._ids(self._write(self._escape(turn)) + self._ending)
+
+    def read(self, ids: list[int]) -> Turn:
+        markers = self._calls.opening + self._calls.closing + _THINK + _THOUGHT
+        text = self._any_special.sub(
+            lambda match: match[0] * (match[0] in markers), self._tokenizer.decode(ids)
+        )
+        if self._opens_reasoning:
+            text = f"{_THINK}\n{text}"
+        # A call that is only being considered is not made.
+        reasoning, mark, reply = text.rpartition(_THOUGHT)
+        try:
+            content, calls = self._calls.read(reply.partition(_THINK)[0])
+        except (ValueError, RecursionError) as error:
+            return Turn(text, [], f"the call is malformed: {error}")
+        return Turn(reasoning + mark + content.rstrip() if calls else text, calls)
+
+    def _write(self, turn: Turn) -> str:
+        content = turn.content
+        if self._opens_reasoning:
+            unreasoned = f"{_THOUGHT}\n\n" * (_THOUGHT not in content)
+            content = unreasoned + content.removeprefix(_THINK).lstrip()
+        if turn.calls and not self._calls.opening.strip():
+            content = ""
+        calls = map(self._calls.write, turn.calls)
+        return "\n".join(filter(None, [content, *calls]))
+
+    def _appends(self) -> bool:
+        marked = self._calls.opening.strip()
+        turn = Turn(
+            f"{_THINK}\nFirst this.\n{_THOUGHT}\n\nNow." * bool(marked), [PROBE]
+        )
+        exchange = [turn.as_message(), {"role": "tool", "content": "Done."}]
+        whole = self._render([_USER, *exchange, *exchange])
+        return whole.startswith(self._render([_USER]) + self._write(turn))
+
+    def _render(self, messages: list[Message], *, reply: bool = True) -> str:
+        return self._tokenizer.apply_chat_template(
+            self._escape(messages), add_generation_prompt=reply, **self._options
+        )
+
+    def _escape(self, value: Any) -> Any:
+        """Breaks up special tokens in every string, the keys of a dict included."""
+        if isinstance(value, str):
+            whole = whole_characters(value)
+            return self._any_special.sub(lambda m: m[0][0] + _BREAK + m[0][1:], whole)
+        if isinstance(value, dict):
+            return {self._escape(k): self._escape(x) for k, x in value.items()}
+        if isinstance(value, list | tuple):
+            return jax.tree.map(self._escape, value, is_leaf=lambda x: x is not value)
+        return value
+
+    def _ids(self, text: str) -> list[int]:
+        ids = []
+        for piece in self._any_special.split(text):
+            if piece in self._special:
+                ids.append(self._special[piece])
+            else:
+                ids += encode_text(self._tokenizer, piece.replace(_BREAK, ""))
+        return ids

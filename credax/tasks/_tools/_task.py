@@ -1,0 +1,356 @@
+"""An agent that calls the user's functions, and is paid by the user's reward."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+import jax
+import jinja2
+import numpy as np
+
+from credax._functions import Function, find_function
+from credax._options import InputError, check_fields, check_range
+from credax.models import StopRule
+from credax.tasks._records import whole_characters
+from credax.tasks._task import Gold, Spec, Step
+from credax.tasks._text import TextTask
+from credax.tasks._tools._calls import Call
+from credax.tasks._tools._chat import Chat, Message, Turn
+from credax.tasks._tools._examples import Example, hold_out, read_examples
+from credax.tasks._tools._reward import Grade, Grader
+from credax.tasks._tools._template import with_tools
+from credax.tasks._tools._toolbox import Result, Toolbox
+from credax.trajectory import Tokens, Trajectory
+
+_CHARACTERS_PER_TOKEN = 32  # More than any text has, so that a huge result is cut fast.
+
+
+class State(NamedTuple):
+    """The conversation so far, as ids padded with -1."""
+
+    problem: int
+    turn: int
+    actions: np.ndarray  # `[T, A]`
+    results: np.ndarray  # `[T, max_calls, result_tokens]`
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tools(TextTask):
+    """A chat in the model's own template, in which it may call plain Python functions.
+
+    A reply without a call is the final answer. `docs/tools.md` describes the files and
+    the functions. Each function may also be named, as `module:name` or `file.py:name`.
+
+    Attributes:
+        tools: The functions. Their signatures and docstrings are shown to the model.
+        reward: `reward(answer, record)`, which is called once, when an episode ends.
+        train_files: Records with a `prompt`, and maybe an `answer` and `demonstration`.
+        eval_files: Held-out records; by default a tenth of `train_files`.
+        prepare: Makes those fields from a record, or returns None to drop it.
+        can_fork: Whether forks and replays are sound: no call affects a later one.
+        system_prompt: For prompts that have none.
+        max_turns: The most replies, of which the last can only answer.
+        max_calls: In one reply.
+        max_action_tokens: The longest reply.
+        result_tokens: The results of one reply's calls share so many tokens.
+        timeout: Of one call, in seconds.
+        concurrency: How many calls run at once.
+        answer_lead_in: Written before the gold answer when its likelihood is measured.
+        chat_template: Jinja text, in place of the tokenizer's.
+        template_options: Variables for the template, such as `enable_thinking`.
+    """
+
+    tools: tuple[str | Function, ...]
+    reward: str | Function
+    train_files: tuple[str, ...]
+    eval_files: tuple[str, ...] = ()
+    prepare: str | Function | None = None
+    can_fork: bool = False
+    system_prompt: str = ""
+    max_turns: int = 6
+    max_calls: int = 4
+    max_action_tokens: int = 512
+    result_tokens: int = 256
+    timeout: float = 30.0
+    concurrency: int = 32
+    answer_lead_in: str = ""
+    chat_template: str = ""
+    template_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_fields(self, max_turns=1, max_calls=1, max_action_tokens=1, concurrency=1)
+        check_fields(self, result_tokens=2 * self.max_calls)
+        check_range("timeout", self.timeout, 0, strict=True)
+        for name in ("tools", "train_files"):
+            if not (value := getattr(self, name)) or not isinstance(
+                value, list | tuple
+            ):
+                raise InputError(f"{name} must be a list of at least one")
+        try:
+            _ = self._grader, self._chat, self.spec
+        except jinja2.TemplateError as error:
+            raise InputError(f"the chat template failed: {error}") from error
+
+    @functools.cached_property
+    def spec(self) -> Spec:
+        prompt, results = self._widths
+        turn = self.max_action_tokens + results
+        return Spec(
+            vocab_size=len(self.tokenizer),
+            max_turns=self.max_turns,
+            max_action_tokens=self.max_action_tokens,
+            max_length=prompt + self.max_turns * turn - results,
+            roles=(0,) * (self.max_turns if self._chat.rewrites else 1),
+            num_problems=len(self._examples),
+            stop=StopRule.at_tokens(sorted(self._chat.stop_ids), len(self.tokenizer)),
+        )
+
+    @functools.cached_property
+    def held_out(self) -> "Tools":
+        return self._with_pool(len(self._pools[1]), _examples=self._pools[1])
+
+    @property
+    def schemas(self) -> list[dict[str, Any]]:
+        """The tools as the model is told of them; chat templates take it as `tools`."""
+        return self._toolbox.schemas
+
+    @property
+    def provides(self) -> frozenset[str]:
+        answered = all(x.answer is not None for pool in self._pools for x in pool)
+        offers = {
+            "gold": answered and not self._chat.rewrites,
+            "demonstrate": any(example.demonstration for example in self._examples),
+        }
+        return frozenset(name for name, offered in offers.items() if offered)
+
+    @property
+    def fingerprint(self) -> str:
+        records = [[example.record for example in pool] for pool in self._pools]
+        content = json.dumps([records, self.schemas], default=_plain)
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    def reset(self, key: jax.Array, problem: jax.Array) -> Step:
+        turns = self.max_turns
+        state = State(
+            int(problem),
+            0,
+            np.full((turns, self.max_action_tokens), -1, np.int32),
+            np.full((turns, self.max_calls, self.result_tokens), -1, np.int32),
+        )
+        prompt = self._chat.encode(self._messages(state))
+        return Step(state=state, observation=self._into(0, prompt, self._widths[0]))
+
+    def step(self, key: jax.Array, state: State, action: Tokens) -> Step:
+        ids, last = action.tolist(), state.turn + 1 == self.max_turns
+        turn, now = self._read(ids), int(state.turn)
+        answered = bool(ids) and not (turn.calls or turn.error)
+        results = self._results(self._requests(key, state, turn))
+        if turn.error and not last:
+            results = [Result.error(turn.error)]
+
+        state = State(
+            state.problem, now + 1, state.actions.copy(), state.results.copy()
+        )
+        state.actions[now, : len(ids)] = ids
+        observation = self._observe(state, results) if results else []
+        answer = turn.answer if answered else ""
+        grade = self._grade(key, state, answer) if answered or last else Grade()
+        # Each exchange of a template that rewrites starts a context of its own.
+        context = (state.results[:, 0, 0] >= 0).sum() * self._chat.rewrites
+        width = self.spec.max_length if self._chat.rewrites else self._widths[1]
+        return Step(
+            state=state,
+            observation=self._into(context, observation, width),
+            context=context,
+            reward=grade.reward,
+            done=answered,
+            info={
+                "success": grade.success,
+                "answered": answered,
+                "eligible": bool(results and turn.calls),
+                "calls": len(turn.calls) * (not last),
+                "tool_errors": sum(r.failed for r in results) * (not turn.error),
+                "malformed": bool(turn.error),
+                "results": state.results[now],
+            },
+        )
+
+    def gold(self, state: State) -> Gold:
+        lead_in = self.answer_lead_in.rstrip(" ")
+        # A space belongs to the word after it.
+        answer = self.answer_lead_in[len(lead_in) :] + str(
+            self._examples[state.problem].answer
+        )
+        return Gold(
+            lead_in=Tokens.of(self.encode(lead_in)),
+            answer=Tokens.of(self.encode(answer), self.max_action_tokens),
+            blank=Tokens.of([]),
+        )
+
+    def demonstrate(self, key: jax.Array, state: State) -> Tokens:
+        script = self._examples[state.problem].demonstration[state.turn :]
+        ids = self._chat.encode_turn(script[0]) if script else []
+        return Tokens.of(ids, self.max_action_tokens)
+
+    @property
+    def _remedies(self) -> dict[str, str]:
+        return {
+            "fork": "set task_options.can_fork if no tool call affects a later one",
+            "gold": "its chat template rewrites earlier turns"
+            if self._chat.rewrites
+            else "every record needs an 'answer'",
+        }
+
+    def _turn_text(self, episode: Trajectory, turn: int, *, action: bool) -> str:
+        if turn < 0:
+            prompt = self._examples[int(episode.problem)].prompt
+            return "\n".join(message["content"] for message in prompt)
+        if action:
+            text = super()._turn_text(episode, turn, action=True)
+            for stop in self._chat.stop_ids:
+                text = text.removesuffix(self.decode([stop]))
+            return text
+        return "\n".join(self._texts(np.asarray(episode.info["results"][turn])))
+
+    def _prefetch(self, steps: list[tuple[Any, ...]]) -> None:
+        self._results(
+            [
+                request
+                for key, state, action in steps
+                for request in self._requests(key, state, self._read(action.tolist()))
+            ]
+        )
+
+    def _read(self, ids: list[int]) -> Turn:
+        turn = self._chat.read(ids)
+        if len(turn.calls) > self.max_calls:
+            return Turn(
+                turn.content, [], f"make at most {self.max_calls} calls at once"
+            )
+        return turn
+
+    def _requests(self, key: jax.Array, state: State, turn: Turn) -> list[str]:
+        """A call is the same if the step's key is too, as it is in a replay."""
+        if state.turn + 1 == self.max_turns:
+            return []
+        return [json.dumps([_luck(key), i, *call]) for i, call in enumerate(turn.calls)]
+
+    def _results(self, requests: list[str]) -> list[Result]:
+        def run(new: list[str]) -> list[Result]:
+            results = self._toolbox.run([Call(*json.loads(r)[2:]) for r in new])
+            longest = _CHARACTERS_PER_TOKEN * self.result_tokens
+            return [result._replace(text=result.text[:longest]) for result in results]
+
+        return self._recording.get(requests, run)
+
+    def _grade(self, key: jax.Array, state: State, answer: str) -> Grade:
+        messages, record = self._messages(state), self._examples[state.problem].record
+        episode = json.dumps([_luck(key), int(state.problem), messages])
+        request = hashlib.sha256(episode.encode()).hexdigest()
+        return self._recording.get(
+            [request], lambda _: [self._grader(answer, record, messages)]
+        )[0]
+
+    def _observe(self, state: State, results: list[Result]) -> list[int]:
+        """Writes the results into `state`, cut so that the template's frame fits."""
+        now, (_, width) = state.turn - 1, self._widths
+        ended = int(_real(state.actions[now])[-1]) in self._chat.stop_ids
+        texts = (whole_characters(r.text) or "(empty)" for r in results)
+        whole, mark = list(map(self.encode, texts)), self.encode("...")[:1]
+        for room in range(self.result_tokens // len(results), 0, -1):
+            state.results[now] = -1
+            for row, ids in zip(state.results[now], whole, strict=False):
+                kept = ids if len(ids) <= room else ids[: room - 1] + mark
+                row[: len(kept)] = kept
+            replies = self._replies(state.results[now])
+            appended = self._chat.encode_results(replies, ended=ended)
+            if len(appended) <= width:
+                break
+        return (
+            self._chat.encode(self._messages(state))
+            if self._chat.rewrites
+            else appended
+        )
+
+    def _messages(self, state: State) -> list[Message]:
+        messages = self._opening(self._examples[state.problem])
+        for action, results in zip(state.actions, state.results, strict=True):
+            if ids := _real(action):
+                messages += [self._read(ids).as_message(), *self._replies(results)]
+        return messages
+
+    def _opening(self, example: Example) -> list[Message]:
+        lacking = self.system_prompt and example.prompt[0]["role"] != "system"
+        system = [{"role": "system", "content": self.system_prompt}] if lacking else []
+        return system + example.prompt
+
+    def _replies(self, results: np.ndarray) -> list[Message]:
+        return [{"role": "tool", "content": text} for text in self._texts(results)]
+
+    def _texts(self, results: np.ndarray) -> list[str]:
+        return [self.decode(ids) for ids in map(_real, results) if ids]
+
+    def _into(self, context: int, ids: list[int], width: int) -> Tokens:
+        """An observation that only one context hears."""
+        rows = [ids if i == context else [] for i in range(len(self.spec.roles))]
+        return Tokens(
+            *map(np.stack, zip(*(Tokens.of(r, width) for r in rows), strict=True))
+        )
+
+    @functools.cached_property
+    def _widths(self) -> tuple[int, int]:
+        """Of the longest prompt, and of the longest observation that is appended."""
+        openings = (self._opening(example) for pool in self._pools for example in pool)
+        empty = [{"role": "tool", "content": ""}] * self.max_calls
+        frame = len(self._chat.encode_results(empty, ended=False)) + 2 * self.max_calls
+        return max(
+            len(self._chat.encode(x)) for x in openings
+        ), frame + self.result_tokens
+
+    @functools.cached_property
+    def _pools(self) -> tuple[list[Example], list[Example]]:
+        prepare = find_function("prepare", self.prepare) if self.prepare else None
+        train = read_examples(self.train_files, prepare)
+        if not (held_out := read_examples(self.eval_files, prepare)):
+            return hold_out(train)
+        trained_on = {example.digest for example in train}
+        for example in held_out:
+            if example.digest in trained_on:
+                raise InputError(
+                    "eval_files must be held out, but train_files also have the prompt "
+                    f"{example.prompt[-1]['content']!r:.80}"
+                )
+        return train, held_out
+
+    @functools.cached_property
+    def _examples(self) -> list[Example]:
+        return self._pools[0]
+
+    @functools.cached_property
+    def _toolbox(self) -> Toolbox:
+        functions = [find_function("tools", tool) for tool in self.tools]
+        return Toolbox(functions, self.timeout, self.concurrency)
+
+    @functools.cached_property
+    def _grader(self) -> Grader:
+        return Grader(find_function("reward", self.reward))
+
+    @functools.cached_property
+    def _chat(self) -> Chat:
+        tokenizer = with_tools(self.tokenizer, self.chat_template)
+        return Chat(tokenizer, self.schemas, self.template_options)
+
+
+def _luck(key: jax.Array) -> list[int]:
+    return jax.random.key_data(key).tolist()
+
+
+def _real(ids: np.ndarray) -> list[int]:
+    return ids[ids >= 0].tolist()
+
+
+def _plain(value: Any) -> str:
+    """`prepare` may make any object, whose text can differ between runs."""
+    return type(value).__name__

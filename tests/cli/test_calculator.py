@@ -1,0 +1,50 @@
+import json
+import runpy
+import shutil
+
+import pytest
+
+from credax.cli import main
+from tests.support import ROOT, data_folder
+
+CONFIG = ROOT / "experiments/configs/calculator.py"
+
+
+def test_the_config_is_short_and_its_tool_only_calculates():
+    assert len(CONFIG.read_text().splitlines()) < 60
+    names = runpy.run_path(str(CONFIG))
+    assert names["calculate"]("(48 + 2) / 4") == 12.5
+    for expression in ("9**9**9", "__import__('os')"):
+        with pytest.raises(ValueError, match="use only numbers"):
+            names["calculate"](expression)
+    texts = ("The answer is 1,200.", "The answer is 12.", "1200")
+    rewards = [names["reward"](text, {"answer": "1200"})["reward"] for text in texts]
+    assert rewards == [1, 0.1, 0]
+
+
+@pytest.mark.usefixtures("smol")
+def test_a_cut_down_copy_outside_the_clone_learns_to_call_its_tool(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("CREDAX_DATA", str(data_folder()))
+    monkeypatch.chdir(tmp_path)
+    options = {
+        "task_options.max_turns": 2,
+        "warm_start.steps": 12,
+        "warm_start.batch_size": 1,
+        "steps": 1,
+        "batch_size": 1,
+        "eval.episodes": 4,
+    }
+    flags = [f"--config.{name}={value}" for name, value in options.items()]
+    main(
+        ["train", f"--config={shutil.copy(CONFIG, tmp_path)}", "--workdir=run", *flags]
+    )
+
+    warm, updated = map(
+        json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines()
+    )
+    working = warm["eval/calls"] - warm["eval/tool_errors"]
+    assert working > 0.5 > warm["before_warm_start/calls"]
+    assert updated["train/log_prob_gap"] < 1e-3 and updated["tokens/rescore"] > 0
+    assert updated["train/grad_norm"] > 0 and not updated["train/skipped"]

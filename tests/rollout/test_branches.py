@@ -1,0 +1,111 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from credax.rollout import Policy, Probes
+from credax.tasks import Hops
+from tests.support import Relay, small_qa, tiny_model
+
+
+@pytest.mark.parametrize("name", ["hops", "team", "text"])
+def test_a_fork_repeats_the_past_and_draws_its_own_future(name, tokenizer):
+    task = {
+        "hops": lambda: Hops(
+            num_entities=5, max_searches=3, legal_only=True, miss_rate=0.5
+        ),
+        "team": lambda: Relay(chatter=1),
+        "text": lambda: small_qa(tokenizer),
+    }[name]()
+    turns = np.array([0, 1, 1, 2, 7])
+
+    def run(policy):
+        probes = Probes(
+            policy, task, jnp.arange(2), group_size=8 if task.jittable else 1
+        )
+        played = probes.play(jax.random.key(0))
+        forks = probes.fork(jax.random.key(1), played, turns)
+        return played, forks, policy.score_actions(forks).log_prob, probes.tokens
+
+    policy = Policy(tiny_model(task.spec.vocab_size, num_layers=1))
+    played, forks, log_prob, spent = (jax.jit(run) if task.jittable else run)(policy)
+    np.testing.assert_allclose(forks.log_prob, log_prob, atol=1e-4)
+
+    original = played[:, :, None]
+    past = original.token_mask & (original.turn < turns[:, None, None])
+    assert not (past & (forks.tokens != original.tokens)).any()
+    for fact, values in forks.info.items():
+        before = np.arange(values.shape[-1]) < turns[:, None]
+        assert not (before & (values != original.info[fact])).any()
+    np.testing.assert_array_equal(forks.tokens[:, :, -1], played.tokens)
+    assert (forks.tokens[:, :, 1] != forks.tokens[:, :, 2]).any()
+    if name == "team":
+        assert (forks.info["luck"][:, :, 1, 1] != played.info["luck"][..., 1]).all()
+
+    anew = turns < played.turn_mask.sum(-1, keepdims=True)
+    assert spent["fork"] == forks.token_mask[anew].sum()
+
+
+def replayed(task, group_size=8, **masks):
+    def run(policy):
+        probes = Probes(policy, task, jnp.arange(2), group_size=group_size)
+        played = probes.play(jax.random.key(0))
+        replays = probes.replay(jax.random.key(1), played, **masks)
+        return played, replays, policy.score_actions(replays).log_prob, probes.tokens
+
+    policy = Policy(tiny_model(task.spec.vocab_size, num_layers=1))
+    played, replays, log_prob, spent = (jax.jit(run) if task.jittable else run)(policy)
+    np.testing.assert_allclose(replays.log_prob, log_prob, atol=1e-4)
+    return played, replays, spent["replay"]
+
+
+@pytest.mark.parametrize("name", ["hops", "text"])
+def test_a_replay_changes_only_the_chosen_turn_and_what_follows(name, tokenizer):
+    task = Hops(num_entities=5, max_hops=2, max_searches=2)
+    task = task if name == "hops" else small_qa(tokenizer)
+    second = [False, True, False]
+    played, replays, spent = replayed(
+        task,
+        4 if task.jittable else 1,
+        silenced=[[False] * 3, second, [False] * 3],
+        redrawn=[[False] * 3, [False] * 3, second],
+    )
+    width = task.spec.max_action_tokens
+    before, after = played.actions(width)[0], replays.actions(width)[0]
+    reached = played.turn_mask[..., 1]
+
+    np.testing.assert_array_equal(replays.tokens[:, :, 0], played.tokens)
+    assert (after.ids[..., 0, :] == before.ids[:, :, None, 0]).all()
+    assert reached.any() and not after.length[:, :, 1, 1].any()
+    assert (after.ids[:, :, 2, 1] != before.ids[:, :, 1])[reached].any()
+    assert spent == replays.token_mask[:, :, 1:][reached].sum()
+
+
+def test_silencing_an_agent_leaves_the_others_luck_alone():
+    played, replays, _ = replayed(
+        Relay(chatter=1),
+        silenced=[[True, False, False], [False] * 3, [False] * 3],
+        silenced_roles=[[False, False], [True, False], [False, True]],
+    )
+    assert (replays.info["luck"] == played.info["luck"][:, :, None]).all()
+    written = replays.action_mask.sum(-1)  # By the sender and by the receiver.
+    assert (written == np.array([[1, 1], [0, 1], [2, 0]])).all()
+
+    # A receiver that hears the same message again makes the same guess.
+    before, after = played.actions(1)[0].ids, replays.actions(1)[0].ids[:, :, 0]
+    same = (before == after)[..., 0]
+    assert same[..., 1].mean() > 0.5 and same[..., 2][same[..., 1]].all()
+
+
+@pytest.mark.parametrize(
+    ("masks", "message"),
+    [
+        ({}, "at least one of silenced"),
+        ({"silenced": [True, False]}, r"silenced must have shape \[M, 2\]"),
+        ({"redrawn": np.eye(3)}, r"redrawn must have shape \[M, 2\]"),
+        ({"redrawn": np.eye(2), "silenced": np.eye(2)[:1]}, "one M for all"),
+    ],
+)
+def test_masks_of_the_wrong_shape_are_refused(masks, message):
+    with pytest.raises(ValueError, match=message):
+        replayed(Relay(), **masks)
