@@ -3,20 +3,20 @@
 from credax.training import Config, EvalConfig, OptimizerConfig
 from experiments.tables._design import Arm, Setting
 
-# The default task and model. The updates and the batch were chosen on a pilot of GRPO
-# and the oracle alone, to leave room between the two; the budget is about what GRPO
-# spends. The rate has no ramp, which a costly method's few updates would never finish.
+# The task, the updates and the grid are those of `pilot.py`, and the budget is about
+# what GRPO spends. The rate has no ramp, which a costly method would never finish.
 HOPS = Setting(
     name="hops",
     config=Config(
-        steps=60,
+        task_options={"min_hops": 3, "max_hops": 4, "distraction": 0.4, "haste": 0.2},
+        steps=40,
         batch_size=4,
         optimizer=OptimizerConfig(warmup_steps=0),
         eval=EvalConfig(every=10, episodes=512, batch_size=512),
     ),
-    token_budget=35_000,
-    learning_rates=(2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3),
-    tuning_seeds=(100, 101, 102),
+    token_budget=34_000,
+    learning_rates=(5e-4, 1e-3, 2e-3, 4e-3),
+    tuning_seeds=(100, 101, 102, 103, 104),
     seeds=tuple(range(20)),
     run_seconds=2,
 )

@@ -20,6 +20,7 @@ LEADERBOARD = Table(
         MT_GRPO,
         MT_GRPO.with_noisy_judge(),
         Arm("monte_carlo", "Monte-Carlo steps", "monte_carlo", cost=5),
+        Arm("difference", "Difference rewards", "difference", cost=2.5),
         LAPO,
         LAPO.shuffled(),
         Arm("shapley", "Shapley", "shapley", cost=2.5),

@@ -2,8 +2,8 @@
 
     python -m experiments.tables.pilot
 
-The rule: of every candidate and length of run, take the one where the oracle leads most,
-each arm at its best rate, among those where the baseline learns (gains 0.1 or more).
+Of every candidate and length of run, it takes the one where the oracle leads most, each
+arm at its best rate, among those where the baseline learns (gains 0.1 or more).
 """
 
 import concurrent.futures
