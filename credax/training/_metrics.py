@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import tensorboardX
-
 from credax._options import InputError
 
 
@@ -28,6 +26,8 @@ class MetricsLog:
     """Writes a row per step from `next_step` on, dropping a killed run's later rows."""
 
     def __init__(self, path: Path, tensorboard: Path, next_step: int):
+        import tensorboardX  # It takes seconds where it finds PyTorch to import.
+
         self._file = path.open("a+b")
         self._file.seek(0)
         self._file.truncate(sum(map(len, self._file.readlines()[:next_step])))

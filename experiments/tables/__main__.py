@@ -12,11 +12,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import jax
 from absl import app, flags, logging
 
 from credax._options import check_choice
 from credax.audit import DEFAULT_CONFIG
-from credax.training import EvalConfig, ModelConfig, WarmStartConfig
+from credax.training import EvalConfig, LossConfig, ModelConfig, WarmStartConfig
 from credax.training._progress import Progress
 from experiments._pages import DOCS, RESULTS
 from experiments.tables import TABLES, _report, _store
@@ -46,11 +47,13 @@ _TINY: dict[str, Any] = {
 
 def shrunk(table: Table) -> Table:
     """The baseline, the oracle and the first claim's arms, since each arm compiles."""
-    small = {"num_entities": 4, "max_hops": 2, "max_searches": 2, "legal_only": True}
+    small = {"num_entities": 4, "min_hops": 1, "max_hops": 2, "max_searches": 2}
+    small["legal_only"] = True
     config = dataclasses.replace(
         table.setting.config,
         task_options=table.setting.config.task_options | small,
         steps=2,
+        loss=LossConfig(kl_weight=0),
         eval=EvalConfig(every=1, episodes=16),
         **_TINY,
     )
@@ -110,6 +113,8 @@ def run(names: list[str], quick: bool, output: str | None) -> None:
 
 def main(arguments: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)  # Orbax reports every read.
+    # A quick table's time goes into compiling, not into running.
+    jax.config.update("jax_disable_most_optimizations", QUICK.value)
     try:
         run(arguments[1:], QUICK.value, OUTPUT.value)
     except (ValueError, OSError) as error:

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from credax.training import Config
 from credax.training._progress import Progress
 from experiments._pages import RESULTS
 from experiments.tables._design import Arm, Setting
@@ -64,7 +63,7 @@ def main() -> None:
     inputs = {"candidates": CANDIDATES, "rates": _RATES, "seeds": _SEEDS}
     store = Store(RESULTS / "runs" / "pilot.json", inputs)
     for name in [name for name in CANDIDATES if name not in store.results]:
-        config: Config = dataclasses.replace(
+        config = dataclasses.replace(
             HOPS.config,
             task_options=CANDIDATES[name],
             steps=_STEPS,

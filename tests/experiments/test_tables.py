@@ -9,7 +9,7 @@ from credax.training import train
 from credax.training._progress import Progress
 from experiments import results_page
 from experiments._pages import DOCS, RESULTS
-from experiments.tables import TABLES, _report, _running, _store
+from experiments.tables import TABLES, _report, _running, _store, pilot
 from experiments.tables.__main__ import run, shrunk
 from experiments.tables._design import Arm, Setting, Table
 from experiments.tables._grid import Grid
@@ -33,6 +33,12 @@ def test_the_committed_pages_are_what_the_stored_runs_give(table):
     assert (DOCS / "tables" / f"{table.name}.md").read_text(encoding="utf-8") == page
     latex = (RESULTS / f"{table.name}.tex").read_text(encoding="utf-8")
     assert latex == _report.latex(table, raw)
+
+
+def test_the_setting_on_hops_is_the_one_that_the_pilot_chose():
+    name, steps = pilot.choose(_store.read(RESULTS / "runs/pilot.json")["results"])
+    config = TABLES["leaderboard"].setting.config
+    assert (config.task_options, config.steps) == (pilot.CANDIDATES[name], steps)
 
 
 def test_the_results_page_is_what_the_benchmarks_files_give():
@@ -100,7 +106,7 @@ def test_rates_are_tuned_on_other_seeds_and_a_stopped_table_carries_on(
         Job(table, tmp_path, QUIET).run()
     training.fail_at = None
     result = Job(table, tmp_path, QUIET).run()["arms"]["o"]
-    assert len(training.calls) == len(set(training.calls)) == 5 * 3 + 2 * 20
+    assert len(training.calls) == len(set(training.calls)) == 4 * 5 + 2 * 20
     assert result["updates"]["rate"] == min(setting.learning_rates)
     assert result["tokens"]["rate"] == max(setting.learning_rates)
 
