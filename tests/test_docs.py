@@ -14,10 +14,11 @@ import torch
 
 import credax
 from credax.cli import main
+from credax.judges import LocalJudge, OpenAIJudge
 from credax.methods._registry import METHODS
-from credax.tasks import QA, Hops
-from credax.training import Config
-from tests.support import ROOT, verl_module
+from credax.tasks import QA, Hops, Tools
+from credax.training import Config, train
+from tests.support import ROOT, SMOL, small_config, verl_module
 
 
 def python_blocks(page):
@@ -96,9 +97,36 @@ def test_the_documented_method_and_task_train(tmp_path, monkeypatch):
     assert rows[0]["eval/success"] < 0.5 and rows[-1]["eval/success"] > 0.8
 
 
+def test_the_tools_page_leads_to_a_policy_that_transformers_runs(
+    tiny_checkpoint, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/tools.md").read_text(encoding="utf-8")
+    [records], [commands] = (
+        re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL) for kind in ("json", "sh")
+    )
+    agent, use = python_blocks("docs/tools.md")
+    (tmp_path / "orders.jsonl").write_text(records)
+    (tmp_path / "agent.py").write_text(agent.replace(SMOL, tiny_checkpoint))
+    for command in commands.splitlines():
+        main(command.split()[1:])
+    capsys.readouterr()
+    exec(use, {})
+    assert "The order's number." in capsys.readouterr().out
+
+
+def test_the_documented_judged_method_trains(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "judged.py").write_text(python_blocks("docs/judges.md")[0])
+    changes = {"method": "judged:Praised", "steps": 1, "warm_start": {"steps": 0}}
+    run = train(small_config(**changes), tmp_path / "run", quiet=True)
+    assert run.metrics[1]["tokens/judge"] == 0 and run.metrics[1]["train/grad_norm"] > 0
+
+
 @pytest.mark.parametrize(
     ("cls", "page"),
-    [(Config, "config"), (Hops, "tasks"), (QA, "tasks")]
+    [(Config, "config"), (Hops, "tasks"), (QA, "tasks"), (Tools, "tools")]
+    + [(LocalJudge, "judges"), (OpenAIJudge, "judges")]
     + [(cls, "methods") for cls in METHODS.values()],
 )
 def test_every_option_is_documented(cls, page):

@@ -104,14 +104,12 @@ class Chat:
         return Turn(reasoning + mark + content.rstrip() if calls else text, calls)
 
     def _write(self, turn: Turn) -> str:
-        content = turn.content
-        if self._opens_reasoning:
-            unreasoned = f"{_THOUGHT}\n\n" * (_THOUGHT not in content)
-            content = unreasoned + content.removeprefix(_THINK).lstrip()
-        if turn.calls and not self._calls.opening.strip():
-            content = ""
-        calls = map(self._calls.write, turn.calls)
-        return "\n".join(filter(None, [content, *calls]))
+        content = "" if turn.calls and not self._calls.opening.strip() else turn.content
+        text = "\n".join(filter(None, [content, *map(self._calls.write, turn.calls)]))
+        if not self._opens_reasoning:
+            return text
+        unreasoned = f"{_THOUGHT}\n\n" * (_THOUGHT not in text)
+        return unreasoned + text.removeprefix(_THINK).lstrip()
 
     def _appends(self) -> bool:
         marked = self._calls.opening.strip()
