@@ -118,7 +118,7 @@ def test_the_tools_page_leads_to_a_policy_that_transformers_runs(
 def test_the_documented_judged_method_trains(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "judged.py").write_text(python_blocks("docs/judges.md")[0])
-    changes = {"method": "judged:Praised", "steps": 1, "warm_start": {"steps": 0}}
+    changes = {"method": "judged:Praised", "steps": 1}
     run = train(small_config(**changes), tmp_path / "run", quiet=True)
     assert run.metrics[1]["tokens/judge"] == 0 and run.metrics[1]["train/grad_norm"] > 0
 

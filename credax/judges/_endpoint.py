@@ -104,8 +104,9 @@ class OpenAIJudge(LanguageModelJudge):
             return Reply(failure="timed_out", detail=detail)
         except openai.APIError as error:
             failure = "refused" if error.code == "content_filter" else "errors"
-            cause = repr(error.body or error.__cause__ or "")
-            return Reply(failure=failure, detail=f"{self.url} gave {error} {cause}")
+            status = getattr(error, "status_code", "no answer")
+            detail = f"{self.url} gave {status}: {error.body or error.__cause__!r}"
+            return Reply(failure=failure, detail=detail)
         except (AttributeError, LookupError, TypeError, ValueError):
             # The client does not check that a response has the protocol's shape.
             detail = f"what {self.url} sent is no chat completion"
