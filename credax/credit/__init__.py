@@ -1,12 +1,29 @@
 """The rules: arrays in, advantages out."""
 
 from credax.credit._agents import coma_advantages, difference_rewards
-from credax.credit._gigpo import gigpo_advantages
 from credax.credit._group import dr_grpo_advantages, grpo_advantages, rloo_advantages
-from credax.credit._igpo import igpo_advantages, igpo_gains
-from credax.credit._lapo import lapo_advantages, lapo_process_credit
 from credax.credit._monte_carlo import monte_carlo_advantages
-from credax.credit._mt_grpo import mt_grpo_advantages
+from credax.credit._papers._abseeker import abseeker_advantages, abseeker_weights
+from credax.credit._papers._capf import capf_advantages
+from credax.credit._papers._counterfactual_shapley import (
+    counterfactual_coalitions,
+    counterfactual_shapley,
+)
+from credax.credit._papers._gigpo import gigpo_advantages
+from credax.credit._papers._iapo import iapo_advantages
+from credax.credit._papers._igpo import igpo_advantages, igpo_gains
+from credax.credit._papers._lapo import lapo_advantages, lapo_process_credit
+from credax.credit._papers._mt_grpo import mt_grpo_advantages
+from credax.credit._papers._prover import prover_advantages, prover_source
+from credax.credit._papers._s3r1 import s3r1_keep, s3r1_recall_gains
+from credax.credit._papers._scribe import scribe_rewards, scribe_route
+from credax.credit._papers._searchart import (
+    EvidenceMeasures,
+    searchart_keep,
+    searchart_measures,
+)
+from credax.credit._papers._spader import spader_advantages, spader_rewards
+from credax.credit._papers._taspo import taspo_advantages, taspo_shifts
 from credax.credit._reinforce import (
     reinforce_pp_advantages,
     reinforce_pp_baseline_advantages,
@@ -17,22 +34,41 @@ from credax.credit._turn_rloo import turn_rloo_advantages
 
 __all__ = [
     "GAE",
+    "EvidenceMeasures",
+    "abseeker_advantages",
+    "abseeker_weights",
+    "capf_advantages",
     "coma_advantages",
+    "counterfactual_coalitions",
+    "counterfactual_shapley",
     "difference_rewards",
     "dr_grpo_advantages",
     "gae",
     "gigpo_advantages",
     "grpo_advantages",
+    "iapo_advantages",
     "igpo_advantages",
     "igpo_gains",
     "lapo_advantages",
     "lapo_process_credit",
     "monte_carlo_advantages",
     "mt_grpo_advantages",
+    "prover_advantages",
+    "prover_source",
     "reinforce_pp_advantages",
     "reinforce_pp_baseline_advantages",
     "returns_to_go",
     "rloo_advantages",
+    "s3r1_keep",
+    "s3r1_recall_gains",
+    "scribe_rewards",
+    "scribe_route",
+    "searchart_keep",
+    "searchart_measures",
+    "spader_advantages",
+    "spader_rewards",
+    "taspo_advantages",
+    "taspo_shifts",
     "turn_rloo_advantages",
     "whiten",
 ]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from credax._options import InputError, check_choice, check_fields, check_range
 from credax.credit import igpo_advantages, igpo_gains, lapo_advantages
-from credax.credit._igpo import GAIN_KINDS, POOLS
+from credax.credit._papers._igpo import GAIN_KINDS, POOLS
 from credax.games import leave_one_out_plan, shapley_plan
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes

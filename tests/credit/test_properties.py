@@ -44,6 +44,13 @@ def igpo(x, **options):
     return credax.igpo_advantages(x.outcome, x.extra, x.mask, **options)
 
 
+def iapo(x):
+    states = jnp.asarray(x.states)
+    lengths = jnp.where(jnp.asarray(x.mask), 1 + states, 0)
+    same = states[..., None] == states[..., None, :]
+    return credax.iapo_advantages(x.outcome, lengths, same, ~same, user_inputs=x.extra)
+
+
 def monte_carlo(x):
     continuations = jnp.repeat(jnp.asarray(x.extra)[..., None], 7, -1)
     return credax.monte_carlo_advantages(x.rewards, continuations, x.mask)
@@ -65,6 +72,13 @@ RULES = {
     "igpo": igpo,
     "igpo_separate": functools.partial(igpo, pool="separate"),
     "mt_grpo": lambda x: credax.mt_grpo_advantages(x.outcome, x.extra, x.mask),
+    "iapo": iapo,
+    "taspo": lambda x: credax.taspo_advantages(x.outcome, x.extra, x.mask),
+    "capf": lambda x: credax.capf_advantages(
+        x.outcome, jnp.asarray(x.states) > 1, x.mask
+    ),
+    "spader": lambda x: credax.spader_advantages(x.rewards, x.mask, count_ended=False),
+    "abseeker": lambda x: credax.abseeker_advantages(x.rewards, x.mask),
     "gae": lambda x: credax.gae(x.rewards, x.extra, x.mask, lam=0.9).advantages,
     "returns": lambda x: credax.returns_to_go(x.rewards, x.mask),
     "monte_carlo": monte_carlo,

@@ -1,0 +1,1 @@
+"""Rules for a single agent, a file for each paper."""
