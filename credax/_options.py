@@ -6,6 +6,7 @@ import difflib
 import importlib
 import inspect
 import math
+import os
 import types
 import typing
 import urllib.parse
@@ -114,6 +115,8 @@ def _convert(value: Any, hint: Any, name: str) -> Any:
         if not isinstance(value, Mapping):
             raise InputError(f"{name} is a section: set {name}.<option>, not {value!r}")
         return dict(value) if origin else from_mapping(hint, value, f"{name}.")  # type: ignore[arg-type]
+    if hint is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
     if hint in (bool, int, float, str) and type(value) is not hint:
         # 1 for 1.0, and 1e3 for 1000.
         if {hint, type(value)} == {int, float} and value % 1 == 0:

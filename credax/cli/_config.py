@@ -11,6 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from credax._functions import with_names
 from credax._options import InputError, from_mapping
 from credax.training import Config
 
@@ -62,7 +63,10 @@ def read_config_file(path: str) -> dict[str, Any]:
         raise InputError(
             f"{path} must define get_config(), returning a ConfigDict or dict"
         )
-    return ConfigDict(config).to_dict()
+    values = ConfigDict(config).to_dict()
+    if "task_options" in values:
+        values["task_options"] = with_names(values["task_options"], file)
+    return values
 
 
 def resolve(

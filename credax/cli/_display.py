@@ -9,6 +9,7 @@ from rich.markup import escape
 from rich.table import Table
 from rich.text import Text
 
+from credax.judges._language_model import describe_failures
 from credax.methods import Credit
 from credax.training import Run
 from credax.trajectory import Trajectory
@@ -74,6 +75,8 @@ def show_evaluation(run: Run, results: dict[str, np.ndarray]) -> None:
 
 def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
     """One episode of each group, with the method's evidence and credit per turn."""
+    if failures := describe_failures(credit.metrics):
+        print(f"\nIn the groups below, {failures}.")
     for index in enumerate(most_telling(credit)):
         episode = jax.device_get(trajectory[index])
         columns = credit.evidence | {"credit": credit.turn_credit}

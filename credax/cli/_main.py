@@ -11,7 +11,6 @@ import huggingface_hub.utils
 from absl import flags
 
 import credax
-from credax._functions import name_function
 from credax._options import InputError, check_choice
 from credax.cli import _audit, _display
 from credax.cli._config import read_config_file, resolve, split_overrides
@@ -43,8 +42,7 @@ def _train(values: flags.FlagValues, overrides: Overrides) -> None:
     if values.print_config:
         experiment = Experiment(config)
         experiment.check()
-        complete = dataclasses.asdict(experiment.config)
-        print(json.dumps(complete, indent=2, default=name_function))
+        print(json.dumps(dataclasses.asdict(experiment.config), indent=2))
         return
     run = train(config, values.workdir, cache_dir=values.cache_dir)
     trajectory, credit = run.explain()

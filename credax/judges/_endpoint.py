@@ -13,6 +13,8 @@ from credax._options import InputError, check_fields, check_range, check_url
 from credax.judges._language_model import LanguageModelJudge, Reply
 from credax.judges._replies import find_option, verdict_format
 
+_USUAL_VARIABLE = "OPENAI_API_KEY"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OpenAIJudge(LanguageModelJudge):
@@ -36,7 +38,7 @@ class OpenAIJudge(LanguageModelJudge):
     """
 
     url: str
-    key_variable: str = "OPENAI_API_KEY"
+    key_variable: str = _USUAL_VARIABLE
     temperature: float | None = 0.0
     max_tokens: int = 1024
     constrain: bool = False
@@ -48,6 +50,11 @@ class OpenAIJudge(LanguageModelJudge):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_url("url", self.url)
+        # Not repeated in the message, since it may be the key itself.
+        if self.key_variable not in (_USUAL_VARIABLE, *os.environ):
+            raise InputError(
+                "key_variable must be the name of an environment variable that is set"
+            )
         check_fields(self, max_tokens=1, concurrency=1, retries=0)
         check_range("timeout", self.timeout, 0, strict=True)
 

@@ -5,8 +5,8 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator
-from typing import NamedTuple
+from collections.abc import Generator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,14 @@ from credax.tasks import Task
 from credax.trajectory import Trajectory
 
 FAILURES = ("refused", "timed_out", "malformed", "errors")
+
+
+def describe_failures(metrics: Mapping[str, Any]) -> str:
+    """A line about the `judge/*` among some metrics; empty if no call failed."""
+    if not (failed := metrics.get("judge/failed")):
+        return ""
+    causes = (f"{name} {x}" for name in FAILURES if (x := metrics.get(f"judge/{name}")))
+    return f"{failed} of the judge's verdicts are the fallback ({', '.join(causes)})"
 
 
 class Reply(NamedTuple):

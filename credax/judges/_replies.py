@@ -30,7 +30,7 @@ def find_option(reply: str, options: tuple[str, ...]) -> int | None:
     text = _VERDICT_FIELD.split(reply.rpartition("</think>")[2], 1)[-1].strip()
     for index in sorted(range(len(options)), key=lambda i: -len(options[i])):
         option = re.escape(options[index])
-        ending = rf"(?:[.,:;!]{_MARKUP}(?:\s|$)|[}}\r\n]|$)"
+        ending = rf"(?:[.,:;!]{_MARKUP}(?:\s|$)|[}}(\u2013\u2014\r\n]|-\s|$)"
         if re.match(rf"{_MARKUP}{option}{_MARKUP}{ending}", text, re.IGNORECASE):
             return index
     return None

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from credax._functions import with_names
 from credax._options import (
     InputError,
     check_range,
@@ -54,6 +55,9 @@ class Experiment:
     """What a config describes, built on first use: an export needs no data files."""
 
     def __init__(self, config: Config):
+        config = dataclasses.replace(
+            config, task_options=with_names(config.task_options)
+        )
         # The round trip checks the types in a config that was built in Python.
         self.config = from_mapping(Config, dataclasses.asdict(config))
 
@@ -66,6 +70,8 @@ class Experiment:
     @functools.cached_property
     def judge(self) -> Judge:
         cls = find_class("judge", self.config.judge, JUDGES, Judge)
+        if cls is ExactJudge and self.config.judge_options:
+            raise InputError("judge_options need a judge; set judge to local or openai")
         return from_mapping(cls, self.config.judge_options, "judge_options.")
 
     @functools.cached_property

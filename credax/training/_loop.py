@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 
 from credax._options import InputError
-from credax.judges._language_model import FAILURES
+from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
 from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
@@ -137,12 +137,8 @@ class _Loop:
             self.progress.say(
                 f"step {step}: the update was not finite, and was skipped"
             )
-        if failed := metrics.get("judge/failed"):
-            causes = (f"{n} {x}" for n in FAILURES if (x := metrics.get(f"judge/{n}")))
-            self.progress.say(
-                f"step {step}: {failed} of the judge's verdicts are the fallback "
-                f"({', '.join(causes)})"
-            )
+        if failures := describe_failures(metrics):
+            self.progress.say(f"step {step}: {failures}")
         self.progress.note(f"reward {metrics['train/reward']:.3f}")
         self._finish(state, step, metrics, {"update": time.perf_counter() - start})
         return state

@@ -1,5 +1,6 @@
 """A trained policy, with the task and method that it was trained by."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -83,7 +84,11 @@ class Run:
                 judge=experiment.judge,
             )
             trajectory = self.method.collect(collect_key, state, probes)
-            return trajectory, self.method.credit(credit_key, state, probes, trajectory)
+            credit = self.method.credit(credit_key, state, probes, trajectory)
+            counts = {f"judge/{name}": x for name, x in probes.judge_counts.items()}
+            return trajectory, dataclasses.replace(
+                credit, metrics=credit.metrics | counts
+            )
 
         return jit_if_possible(task, explain)(self.policy, self._method_state)
 

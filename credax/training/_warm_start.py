@@ -11,7 +11,6 @@ import jax
 
 import credax
 from credax._environment import cache_root
-from credax._functions import name_function
 from credax.models._parameters import Backbone, Params, digest
 from credax.rollout import demonstrate
 from credax.training._batches import Batch
@@ -95,5 +94,5 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
             first_batch.episodes.tokens.tolist(),
         ],
     ]
-    text = json.dumps(ingredients, sort_keys=True, default=name_function)
+    text = json.dumps(ingredients, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

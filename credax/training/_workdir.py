@@ -15,7 +15,6 @@ import filelock
 import jax
 
 import credax
-from credax._functions import name_function
 from credax._options import InputError, from_mapping
 from credax.training._checkpoints import FORMAT_VERSION, check_format
 from credax.training._config import Config
@@ -156,9 +155,7 @@ def default_workdir(config: Config, defaults: Config) -> Path:
 def _essentials(config: Config) -> dict[str, Any]:
     """The options that decide the results, by dotted name, as JSON would hold them."""
     try:
-        plain = json.loads(
-            json.dumps(dataclasses.asdict(config), default=name_function)
-        )
+        plain = json.loads(json.dumps(dataclasses.asdict(config)))
     except TypeError as error:
         raise InputError(f"options must be plain JSON values: {error}") from error
 
@@ -182,5 +179,5 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 def _write_json(path: Path, value: Any) -> None:
     partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(value, indent=2, default=name_function) + "\n")
+    partial.write_text(json.dumps(value, indent=2) + "\n")
     partial.replace(path)

@@ -16,6 +16,9 @@ from tests.support import QA_OPTIONS, ROOT, completion, stand_in, write_lines
 AGENT = '''
 from __future__ import annotations
 
+import functools
+import sqlite3
+from pathlib import Path
 from typing import Literal
 
 
@@ -28,8 +31,18 @@ def pay(answer, record):
     return len(answer) % 5
 
 
+class Shop:
+    def __init__(self):
+        self.database = sqlite3.connect(":memory:")
+
+    def stock(self, item: str):
+        return 0
+
+
 def get_config():
-    task = {{"tools": [look], "reward": pay, "train_files": {data!r}, "max_turns": 2}}
+    raised = functools.wraps(pay)(lambda *given: 100 + pay(*given))
+    task = {{"tools": [look, Shop().stock], "reward": raised, "max_turns": 2}}
+    task |= {{"train_files": Path({data!r})}}
     task |= {{"max_action_tokens": 6, "result_tokens": 8, "max_calls": 1}}
     return {{
         "task": "tools",
@@ -61,13 +74,15 @@ def test_functions_in_a_config_train_resume_evaluate_and_export(agent, tmp_path)
     main([*agent, "--config.steps=2"])
     assert [row["step"] for row in rows(tmp_path / "run")] == [0, 1, 2]
     stored = json.loads((tmp_path / "run/config.json").read_text())
-    assert stored["task_options"]["tools"] == [f"{tmp_path}/agent.py:look"]
+    assert stored["task_options"]["tools"] == [
+        f"{tmp_path}/agent.py:{name}" for name in ("look", "task_options.tools[1]")
+    ]
 
     command = [sys.executable, "-m", "credax", "eval", f"--workdir={tmp_path}/run"]
     shown = subprocess.run(
         command, cwd=ROOT, capture_output=True, text=True, check=True
     )
-    assert "Prompt: Go " in shown.stdout
+    assert "Prompt: Go " in shown.stdout and "Reward: 10" in shown.stdout
 
     # The exported template tells the model of its tools as training did.
     task = load_run(tmp_path / "run").task
@@ -173,7 +188,7 @@ def test_a_failing_judge_stops_the_run_which_then_ends_like_an_unbroken_one(
     train(
         "flaky", lasts(4), "--config.steps=1", "--config.judge_options.max_failures=9"
     )
-    assert "step 1: 1 of the judge's verdicts are the fallback (errors 1)" in (
-        capsys.readouterr().err
-    )
+    shown, said = capsys.readouterr()
+    assert "step 1: 1 of the judge's verdicts are the fallback (errors 1)" in said
+    assert "4 of the judge's verdicts are the fallback (errors 4)" in shown
     assert rows(tmp_path / "flaky")[1]["judge/failed"] == 1

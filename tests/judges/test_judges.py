@@ -91,6 +91,9 @@ def test_an_episode_is_quoted_as_data(tokenizer):
         ("'No'.", 0),
         ("No, since yes would be wrong", 0),
         ("yes\nbecause", 1),
+        ("Yes - it did", 1),
+        ("No (it failed)", 0),
+        ("No-one can tell", None),
         ("<think>no</think>\n\nyes", 1),
         ('```json\n{\n  "verdict": "yes"\n}\n```', 1),
         ("yes, partly", 2),
@@ -195,6 +198,12 @@ def test_a_judge_that_keeps_failing_gives_up_early_and_hides_the_key(
 def test_a_url_may_hold_no_secret(url, message):
     with pytest.raises(ValueError, match=message):
         OpenAIJudge(url=url, model="m")
+
+
+def test_a_key_given_for_its_variable_is_refused_and_not_repeated():
+    with pytest.raises(ValueError, match="name of an environment variable") as refusal:
+        OpenAIJudge(url="http://localhost/v1", model="m", key_variable="gsk_secret")
+    assert "secret" not in str(refusal.value)
 
 
 def test_the_local_judge_picks_the_likeliest_option(task, played, tiny_checkpoint):

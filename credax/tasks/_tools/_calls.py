@@ -1,11 +1,13 @@
 """How a model writes function calls."""
 
 import json
+import re
 from typing import Any, NamedTuple, Self
 
 from credax._options import InputError
 
 _DECODER = json.JSONDecoder()
+_ARGUMENTS = re.compile(r'"(arguments|parameters)"\s*:')
 
 
 class Call(NamedTuple):
@@ -59,7 +61,7 @@ class CallFormat(NamedTuple):
         """The text before any call, and the calls; `ValueError` if one is malformed."""
         opening, closing = self.opening.strip(), self.closing.strip()
         if not opening:
-            is_call = reply.lstrip().startswith("{") and '"name"' in reply
+            is_call = reply.lstrip().startswith("{") and _ARGUMENTS.search(reply)
             return ("", [_read_call(reply, closing)[0]]) if is_call else (reply, [])
         content, found, rest = reply.partition(opening)
         calls = []

@@ -47,15 +47,20 @@ class Chat:
     """Learns the template's habits by having it write a few made-up conversations.
 
     Attributes:
+        tokenizer: With that template.
         stop_ids: The tokens that end the assistant's turn.
         rewrites: Whether a turn reads differently once others follow it, so that a
             conversation cannot grow by appending.
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, schemas: list[Any], options: dict[str, Any]
+        self,
+        tokenizer: Tokenizer,
+        schemas: list[Any],
+        options: dict[str, Any],
+        max_calls: int,
     ):
-        self._tokenizer = tokenizer
+        self.tokenizer, self._max_calls = tokenizer, max_calls
         self._options = FIXED_DATE | options | {"tools": schemas, "tokenize": False}
         added = tokenizer.added_tokens_decoder.items()
         self._special = {token.content: i for i, token in added if token.special}
@@ -91,7 +96,7 @@ class Chat:
     def read(self, ids: list[int]) -> Turn:
         markers = self._calls.opening + self._calls.closing + _THINK + _THOUGHT
         text = self._any_special.sub(
-            lambda match: match[0] * (match[0] in markers), self._tokenizer.decode(ids)
+            lambda match: match[0] * (match[0] in markers), self.tokenizer.decode(ids)
         )
         if self._opens_reasoning:
             text = f"{_THINK}\n{text}"
@@ -101,6 +106,8 @@ class Chat:
             content, calls = self._calls.read(reply.partition(_THINK)[0])
         except (ValueError, RecursionError) as error:
             return Turn(text, [], f"the call is malformed: {error}")
+        if len(calls) > self._max_calls:
+            return Turn(text, [], f"make at most {self._max_calls} calls at once")
         return Turn(reasoning + mark + content.rstrip() if calls else text, calls)
 
     def _write(self, turn: Turn) -> str:
@@ -121,7 +128,7 @@ class Chat:
         return whole.startswith(self._render([_USER]) + self._write(turn))
 
     def _render(self, messages: list[Message], *, reply: bool = True) -> str:
-        return self._tokenizer.apply_chat_template(
+        return self.tokenizer.apply_chat_template(
             self._escape(messages), add_generation_prompt=reply, **self._options
         )
 
@@ -142,5 +149,5 @@ class Chat:
             if piece in self._special:
                 ids.append(self._special[piece])
             else:
-                ids += encode_text(self._tokenizer, piece.replace(_BREAK, ""))
+                ids += encode_text(self.tokenizer, piece.replace(_BREAK, ""))
         return ids

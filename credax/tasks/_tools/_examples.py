@@ -25,15 +25,32 @@ class Example(NamedTuple):
         return hashlib.sha256(json.dumps(self.prompt).encode()).digest()
 
 
-def read_examples(files: tuple[str, ...], prepare: Function | None) -> list[Example]:
+def read_pools(
+    train_files: tuple[str, ...], eval_files: tuple[str, ...], prepare: Function | None
+) -> tuple[list[Example], list[Example]]:
+    """The examples to train on, and those that are held out."""
+    train = _read(train_files, prepare)
+    if not (held_out := _read(eval_files, prepare)):
+        return _hold_out(train)
+    trained_on = {example.digest for example in train}
+    for example in held_out:
+        if example.digest in trained_on:
+            raise InputError(
+                "eval_files must be held out, but train_files also have the prompt "
+                f"{example.prompt[-1]['content']!r:.80}"
+            )
+    return train, held_out
+
+
+def _read(files: tuple[str, ...], prepare: Function | None) -> list[Example]:
     read = functools.partial(_example, prepare)
     examples = [x for file in files for x in read_each(file, read, "prompts") if x]
     if files and not examples:
-        raise InputError(f"prepare kept no record of {', '.join(files)}")
+        raise InputError(f"prepare kept no record of {', '.join(map(str, files))}")
     return examples
 
 
-def hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
+def _hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
     """Sets a tenth of the distinct prompts apart, whatever the order of the records."""
     digests = sorted({example.digest for example in examples})
     if len(digests) < 2:
@@ -70,15 +87,31 @@ def _prompt(value: Any) -> list[Message]:
         return [{"role": "user", "content": as_text(value, "prompt")}]
     if not (value and all(isinstance(message, dict) for message in value)):
         raise InputError("'prompt' must be text, or a list of chat messages")
-    messages = [
-        {"role": m.get("role"), "content": as_text(m.get("content"), "content")}
-        for m in value
-    ]
+    messages = [{"role": m.get("role"), "content": _content(m)} for m in value]
     if any(m["role"] not in ("system", "user", "assistant") for m in messages):
         raise InputError("a prompt's 'role' must be system, user or assistant")
-    if messages[-1]["role"] != "user":
-        raise InputError("a prompt's last message must be the user's")
+    if messages[-1]["role"] != "user" or not messages[-1]["content"]:
+        raise InputError("a prompt must end with a user's message that has 'content'")
     return messages
+
+
+def _content(message: dict[str, Any]) -> str:
+    if isinstance(content := message.get("content"), list):  # OpenAI's parts.
+        texts = (
+            part.get("text") if isinstance(part, dict) else part for part in content
+        )
+        return "".join(as_text(text, "content") for text in texts)
+    return (
+        ""
+        if content is None or not str(content).strip()
+        else as_text(content, "content")
+    )
+
+
+def _call(entry: dict[str, Any]) -> Call:
+    name, arguments = Call.of(entry.get("function") or entry)
+    # Parquet gives each call the arguments of all the others, as nulls.
+    return Call(name, {key: x for key, x in arguments.items() if x is not None})
 
 
 def _answer(value: Any) -> str | None:
@@ -94,15 +127,7 @@ def _demonstration(messages: Any) -> list[Turn]:
     """The assistant's messages. The others are dropped, since the tools really run."""
     try:
         return [
-            Turn(
-                as_text(message["content"], "content")
-                if message.get("content")
-                else "",
-                [
-                    Call.of(c.get("function") or c)
-                    for c in message.get("tool_calls") or []
-                ],
-            )
+            Turn(_content(message), list(map(_call, message.get("tool_calls") or [])))
             for message in messages
             if (message.get("role") or "assistant") == "assistant"
         ]

@@ -13,12 +13,12 @@ import numpy as np
 from credax._functions import Function, find_function
 from credax._options import InputError, check_fields, check_range
 from credax.models import StopRule
-from credax.tasks._records import whole_characters
 from credax.tasks._task import Gold, Spec, Step
 from credax.tasks._text import TextTask
 from credax.tasks._tools._calls import Call
 from credax.tasks._tools._chat import Chat, Message, Turn
-from credax.tasks._tools._examples import Example, hold_out, read_examples
+from credax.tasks._tools._examples import Example, read_pools
+from credax.tasks._tools._history import History, as_messages
 from credax.tasks._tools._reward import Grade, Grader
 from credax.tasks._tools._template import with_tools
 from credax.tasks._tools._toolbox import Result, Toolbox
@@ -28,12 +28,9 @@ _CHARACTERS_PER_TOKEN = 32  # More than any text has, so that a huge result is c
 
 
 class State(NamedTuple):
-    """The conversation so far, as ids padded with -1."""
-
     problem: int
     turn: int
-    actions: np.ndarray  # `[T, A]`
-    results: np.ndarray  # `[T, max_calls, result_tokens]`
+    history: History
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -132,37 +129,33 @@ class Tools(TextTask):
         return hashlib.sha256(content.encode()).hexdigest()
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
-        turns = self.max_turns
-        state = State(
-            int(problem),
-            0,
-            np.full((turns, self.max_action_tokens), -1, np.int32),
-            np.full((turns, self.max_calls, self.result_tokens), -1, np.int32),
+        history = History(
+            np.full((self.max_turns, self.max_action_tokens), -1, np.int32),
+            np.full((self.max_turns, self.max_calls, self.result_tokens), -1, np.int32),
         )
+        state = State(int(problem), 0, history)
         prompt = self._chat.encode(self._messages(state))
         return Step(state=state, observation=self._into(0, prompt, self._widths[0]))
 
     def step(self, key: jax.Array, state: State, action: Tokens) -> Step:
         ids, last = action.tolist(), state.turn + 1 == self.max_turns
-        turn, now = self._read(ids), int(state.turn)
+        turn, now = self._chat.read(ids), int(state.turn)
         answered = bool(ids) and not (turn.calls or turn.error)
         results = self._results(self._requests(key, state, turn))
         if turn.error and not last:
             results = [Result.error(turn.error)]
 
-        state = State(
-            state.problem, now + 1, state.actions.copy(), state.results.copy()
-        )
-        state.actions[now, : len(ids)] = ids
-        observation = self._observe(state, results) if results else []
+        texts, width = [result.text for result in results], self._widths[1]
+        history, heard = state.history.extended(self._chat, now, ids, texts, width)
+        state, context = State(state.problem, now + 1, history), 0
+        if self._chat.rewrites:
+            context, width = history.exchanges, self.spec.max_length
+            heard = self._chat.encode(self._messages(state)) if results else []
         answer = turn.answer if answered else ""
         grade = self._grade(key, state, answer) if answered or last else Grade()
-        # Each exchange of a template that rewrites starts a context of its own.
-        context = (state.results[:, 0, 0] >= 0).sum() * self._chat.rewrites
-        width = self.spec.max_length if self._chat.rewrites else self._widths[1]
         return Step(
             state=state,
-            observation=self._into(context, observation, width),
+            observation=self._into(context, heard, width),
             context=context,
             reward=grade.reward,
             done=answered,
@@ -173,7 +166,7 @@ class Tools(TextTask):
                 "calls": len(turn.calls) * (not last),
                 "tool_errors": sum(r.failed for r in results) * (not turn.error),
                 "malformed": bool(turn.error),
-                "results": state.results[now],
+                "results": history.results[now],
             },
         )
 
@@ -212,24 +205,19 @@ class Tools(TextTask):
             for stop in self._chat.stop_ids:
                 text = text.removesuffix(self.decode([stop]))
             return text
-        return "\n".join(self._texts(np.asarray(episode.info["results"][turn])))
+        results = as_messages(self._chat, np.asarray(episode.info["results"][turn]))
+        return "\n".join(message["content"] for message in results)
 
     def _prefetch(self, steps: list[tuple[Any, ...]]) -> None:
         self._results(
             [
                 request
                 for key, state, action in steps
-                for request in self._requests(key, state, self._read(action.tolist()))
+                for request in self._requests(
+                    key, state, self._chat.read(action.tolist())
+                )
             ]
         )
-
-    def _read(self, ids: list[int]) -> Turn:
-        turn = self._chat.read(ids)
-        if len(turn.calls) > self.max_calls:
-            return Turn(
-                turn.content, [], f"make at most {self.max_calls} calls at once"
-            )
-        return turn
 
     def _requests(self, key: jax.Array, state: State, turn: Turn) -> list[str]:
         """A call is the same if the step's key is too, as it is in a replay."""
@@ -253,44 +241,14 @@ class Tools(TextTask):
             [request], lambda _: [self._grader(answer, record, messages)]
         )[0]
 
-    def _observe(self, state: State, results: list[Result]) -> list[int]:
-        """Writes the results into `state`, cut so that the template's frame fits."""
-        now, (_, width) = state.turn - 1, self._widths
-        ended = int(_real(state.actions[now])[-1]) in self._chat.stop_ids
-        texts = (whole_characters(r.text) or "(empty)" for r in results)
-        whole, mark = list(map(self.encode, texts)), self.encode("...")[:1]
-        for room in range(self.result_tokens // len(results), 0, -1):
-            state.results[now] = -1
-            for row, ids in zip(state.results[now], whole, strict=False):
-                kept = ids if len(ids) <= room else ids[: room - 1] + mark
-                row[: len(kept)] = kept
-            replies = self._replies(state.results[now])
-            appended = self._chat.encode_results(replies, ended=ended)
-            if len(appended) <= width:
-                break
-        return (
-            self._chat.encode(self._messages(state))
-            if self._chat.rewrites
-            else appended
-        )
-
     def _messages(self, state: State) -> list[Message]:
-        messages = self._opening(self._examples[state.problem])
-        for action, results in zip(state.actions, state.results, strict=True):
-            if ids := _real(action):
-                messages += [self._read(ids).as_message(), *self._replies(results)]
-        return messages
+        opening = self._opening(self._examples[state.problem])
+        return opening + state.history.messages(self._chat)
 
     def _opening(self, example: Example) -> list[Message]:
         lacking = self.system_prompt and example.prompt[0]["role"] != "system"
         system = [{"role": "system", "content": self.system_prompt}] if lacking else []
         return system + example.prompt
-
-    def _replies(self, results: np.ndarray) -> list[Message]:
-        return [{"role": "tool", "content": text} for text in self._texts(results)]
-
-    def _texts(self, results: np.ndarray) -> list[str]:
-        return [self.decode(ids) for ids in map(_real, results) if ids]
 
     def _into(self, context: int, ids: list[int], width: int) -> Tokens:
         """An observation that only one context hears."""
@@ -305,24 +263,13 @@ class Tools(TextTask):
         openings = (self._opening(example) for pool in self._pools for example in pool)
         empty = [{"role": "tool", "content": ""}] * self.max_calls
         frame = len(self._chat.encode_results(empty, ended=False)) + 2 * self.max_calls
-        return max(
-            len(self._chat.encode(x)) for x in openings
-        ), frame + self.result_tokens
+        longest = max(len(self._chat.encode(opening)) for opening in openings)
+        return longest, frame + self.result_tokens
 
     @functools.cached_property
     def _pools(self) -> tuple[list[Example], list[Example]]:
         prepare = find_function("prepare", self.prepare) if self.prepare else None
-        train = read_examples(self.train_files, prepare)
-        if not (held_out := read_examples(self.eval_files, prepare)):
-            return hold_out(train)
-        trained_on = {example.digest for example in train}
-        for example in held_out:
-            if example.digest in trained_on:
-                raise InputError(
-                    "eval_files must be held out, but train_files also have the prompt "
-                    f"{example.prompt[-1]['content']!r:.80}"
-                )
-        return train, held_out
+        return read_pools(self.train_files, self.eval_files, prepare)
 
     @functools.cached_property
     def _examples(self) -> list[Example]:
@@ -340,15 +287,11 @@ class Tools(TextTask):
     @functools.cached_property
     def _chat(self) -> Chat:
         tokenizer = with_tools(self.tokenizer, self.chat_template)
-        return Chat(tokenizer, self.schemas, self.template_options)
+        return Chat(tokenizer, self.schemas, self.template_options, self.max_calls)
 
 
 def _luck(key: jax.Array) -> list[int]:
     return jax.random.key_data(key).tolist()
-
-
-def _real(ids: np.ndarray) -> list[int]:
-    return ids[ids >= 0].tolist()
 
 
 def _plain(value: Any) -> str:

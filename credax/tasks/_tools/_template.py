@@ -54,6 +54,8 @@ def with_tools(tokenizer: Tokenizer, template: str = "") -> Tokenizer:
             "the model has no chat template; use an instruction-tuned one, or set "
             "task_options.chat_template"
         )
+    if template and "{" not in template:
+        raise InputError(f"chat_template must be Jinja text, not {template!r:.80}")
     twin = copy.deepcopy(tokenizer)
     twin.chat_template = template or tokenizer.get_chat_template(tools=[])
     without, given = (

@@ -1,6 +1,5 @@
 """Describes plain functions to a model, and runs its calls of them."""
 
-import asyncio
 import concurrent.futures
 import functools
 import inspect
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import pydantic
 import pydantic.json_schema
 
-from credax._functions import Function
+from credax._functions import Function, finished
 from credax._options import InputError
 from credax.tasks._tools._calls import Call
 
@@ -53,7 +52,8 @@ class Toolbox:
         results: list[Result] = []
         # A thread cannot be killed. As a daemon, one that hangs lets the program end.
         thread = threading.Thread(
-            target=lambda: results.append(tool(call.arguments)), daemon=True
+            target=lambda: results.append(tool(call.arguments, self._timeout)),
+            daemon=True,
         )
         thread.start()
         thread.join(self._timeout)
@@ -77,7 +77,7 @@ class _Tool:
             raise InputError(f"the tool {name} must take all its arguments by name")
         self.schema = _schema(function, parameters)
 
-    def __call__(self, arguments: dict[str, Any]) -> Result:
+    def __call__(self, arguments: dict[str, Any], timeout: float) -> Result:
         try:
             checked = self._binder.validate_python(arguments)
         except pydantic.ValidationError as error:
@@ -86,8 +86,8 @@ class _Tool:
             )
             return Result.error(f"bad arguments: {'; '.join(faults)}")
         try:
-            value = self._function(**checked)
-            value = asyncio.run(value) if inspect.iscoroutine(value) else value
+            # An async call is cancelled, just after its time-out has been reported.
+            value = finished(self._function(**checked), timeout + 1)
             if isinstance(value, dict | list):
                 value = json.dumps(value, ensure_ascii=False, default=str)
             return Result(str(value))

@@ -128,6 +128,12 @@ def test_a_call_that_is_only_considered_is_not_made(tokenizer, tmp_path):
         assert not episode.info["calls"].any() and episode.returns == reward
 
 
+def test_an_answer_in_json_is_not_taken_for_a_bare_call(tokenizer, tmp_path):
+    script = [says('{"name": "Oslo"}')]
+    episode = act_out(make_task(tokenizer, tmp_path, script, chat_template=BARE_JSON))
+    assert episode.info["answered"][0, 0, 0]
+
+
 def test_adding_tools_to_a_template_changes_nothing_without_them(tokenizer):
     before = copy.copy(tokenizer.chat_template)
     chat = [{"role": "system", "content": "Be brief."}, USER]

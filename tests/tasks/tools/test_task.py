@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 import json
 import sys
@@ -71,6 +72,7 @@ def raw(text):
             "tool_errors",
         ),
         (calls(("divide", {"a": "x"})), "Error: bad arguments: a: ", "tool_errors"),
+        (calls(("later", {"x": 4, "y": None})), "4", None),
         (calls(("later", {"x": 1, "y": 2})), "Error: bad arguments: y", "tool_errors"),
         (calls(("leave", {})), "Error: SystemExit: 3", "tool_errors"),
         (calls(("rm", {})), "Error: there is no function 'rm', only d", "tool_errors"),
@@ -123,6 +125,24 @@ def test_the_calls_of_a_batch_run_at_once_and_one_that_hangs_times_out(
         results(task, act_out(task)[0, 0])[0] == "Error: hang took over 0.5 seconds\n2"
     )
     never.set()
+
+
+def test_async_tools_and_rewards_share_one_loop(tokenizer, tmp_path):
+    everyone = asyncio.Barrier(3)
+
+    async def meet():
+        return await everyone.wait()
+
+    async def reward(answer, record):
+        return 2
+
+    script = [calls(("meet", {})), says("5")]
+    task = make_task(
+        tokenizer, tmp_path, script, tools=[meet], reward=reward, timeout=20
+    )
+    played = act_out(task, 3)
+    assert sorted(results(task, group[0])[0] for group in played) == ["0", "1", "2"]
+    assert (played.returns == 2).all()
 
 
 def test_a_long_result_is_cut_and_the_frame_survives(tokenizer, tmp_path):
@@ -236,7 +256,8 @@ def test_faults_in_the_users_parts_are_named(changes, message, tokenizer, tmp_pa
 def test_a_tenth_is_held_out_whatever_the_order_or_form(tokenizer, tmp_path):
     records = [{"prompt": f"Say {n % 20}.", "answer": n} for n in range(40)]
     as_chats = [
-        {"prompt": [{"role": "user", "content": r["prompt"]}]} for r in records[::-1]
+        {"prompt": [{"role": "user", "content": [{"text": r["prompt"]}]}]}
+        for r in records[::-1]
     ]
     (tmp_path / "b.json").write_text("\ufeff" + json.dumps(as_chats), encoding="utf-8")
     tasks = [
