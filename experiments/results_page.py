@@ -31,6 +31,7 @@ def page() -> str:
         "estimators_newest",
         "qa_lapo_usage",
         "default_audit",
+        "calculator",
     )
     lines = (RESULTS / "qa_lapo.jsonl").read_text(encoding="utf-8").splitlines()
     figures = {name: read(name) for name in names}
