@@ -14,6 +14,8 @@ import numpy as np
 
 __all__ = ["Tokens", "Trajectory"]
 
+PER_TOKEN = ("tokens", "token_mask", "action_mask", "log_prob", "turn")
+
 
 class Tokens(NamedTuple):
     """Token sequences, padded on the right.
@@ -41,6 +43,18 @@ class Tokens(NamedTuple):
     def tolist(self) -> list[int]:
         """The real ids of one sequence."""
         return np.asarray(self.ids)[: int(self.length)].tolist()
+
+
+def keep_only(ids: jax.Array, mask: jax.Array) -> Tokens:
+    """Moves the chosen ones of `[..., L]` ids to the front."""
+    order = jnp.argsort(~mask, axis=-1, stable=True)
+    return Tokens(jnp.take_along_axis(ids, order, -1), mask.sum(-1))
+
+
+def join(*parts: Tokens) -> Tokens:
+    """One after another, without their padding."""
+    ids = jnp.concatenate([part.ids for part in parts], -1)
+    return keep_only(ids, jnp.concatenate([part.mask for part in parts], -1))
 
 
 @jax.tree_util.register_dataclass

@@ -1,8 +1,9 @@
 """Environments, data readers, retrieval and answer scoring."""
 
-from credax.tasks._hops import Hops
+from credax.tasks._hops._task import Hops
 from credax.tasks._qa._answers import exact_match, f1_score
-from credax.tasks._qa._questions import Passage, Question, read_questions
+from credax.tasks._qa._questions import Fact, Passage, Question, read_questions
+from credax.tasks._qa._synthesis import synthesise_questions
 from credax.tasks._qa._task import QA
 from credax.tasks._task import Gold, Spec, Step, Task
 from credax.tasks._text import TextTask
@@ -10,6 +11,7 @@ from credax.tasks._tools._task import Tools
 
 __all__ = [
     "QA",
+    "Fact",
     "Gold",
     "Hops",
     "Passage",
@@ -22,4 +24,5 @@ __all__ = [
     "exact_match",
     "f1_score",
     "read_questions",
+    "synthesise_questions",
 ]

@@ -120,18 +120,31 @@ class Task(abc.ABC):
         """A scripted next action for the warm start, with ids of shape `[A]`."""
         raise NotImplementedError
 
+    def evidence(self, state: Any) -> Tokens:
+        """The facts or documents behind the answer, as they would follow the prompt."""
+        raise NotImplementedError
+
+    def hint(self, state: Any, guide: Trajectory) -> Tokens:
+        """The prompt again, with advice from `guide`, one episode that succeeded."""
+        raise NotImplementedError
+
     @property
     def provides(self) -> frozenset[str]:
-        """What methods may ask for: by default `gold` and `demonstrate`, if defined."""
+        """What methods may ask for: by default, which of the four above are defined."""
         return frozenset(
             name
-            for name in ("gold", "demonstrate")
+            for name in ("gold", "demonstrate", "evidence", "hint")
             if getattr(type(self), name) is not getattr(Task, name)
         )
 
     @property
     def held_out(self) -> "Task":
         """The task to evaluate on. Evaluation always has random keys of its own."""
+        return self
+
+    @property
+    def for_warm_start(self) -> "Task":
+        """The task whose demonstrations are imitated; it has the same vocabulary."""
         return self
 
     @property

@@ -37,6 +37,12 @@ def f1_score(prediction: str, answers: str | Sequence[str]) -> float:
     return max(map(against, _accepted(answers)), default=0.0)
 
 
+def mentions(text: str, answers: Sequence[str]) -> bool:
+    """Whether any answer is in the text; as in SPADER's code, even within a word."""
+    plain = " ".join(_words(text))
+    return any(" ".join(words) in plain for words in _accepted(answers) if words)
+
+
 def _accepted(answers: str | Sequence[str]) -> list[list[str]]:
     return [_words(a) for a in ([answers] if isinstance(answers, str) else answers)]
 

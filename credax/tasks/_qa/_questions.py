@@ -16,6 +16,15 @@ class Passage(NamedTuple):
     text: str
 
 
+class Fact(NamedTuple):
+    """A triple, and the paragraph about its subject that names its object."""
+
+    subject: str
+    relation: str
+    object: str
+    source: Passage
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Question:
     """One record.
@@ -25,12 +34,14 @@ class Question:
         answers: The gold answer, then its aliases.
         passages: The paragraphs that came with it, distractors included; maybe none.
         chain: The gold paragraphs, in the order of the hops where the file gives it.
+        facts: Those of 2WikiMultihopQA's `evidences` that a gold paragraph bears out.
     """
 
     text: str
     answers: tuple[str, ...]
     passages: tuple[Passage, ...]
     chain: tuple[Passage, ...]
+    facts: tuple[Fact, ...] = ()
 
 
 def read_questions(path: str | os.PathLike[str]) -> list[Question]:
@@ -108,7 +119,23 @@ def _with_passages(
         answers=answers,
         passages=tuple(passages),
         chain=tuple(dict.fromkeys(chain)),
+        facts=_facts(record.get("evidences"), chain),
     )
+
+
+def _facts(triples: Any, chain: list[Passage]) -> tuple[Fact, ...]:
+    """Only synthesis needs them, so what is not a triple of texts is passed over."""
+    # A title may end in brackets that tell namesakes apart.
+    about = {p.title.partition(" (")[0].casefold(): p for p in chain}
+    facts = []
+    for triple in triples if isinstance(triples, list) else []:
+        match triple:
+            case [str(), str(), str()]:
+                subject, relation, value = map(tidy, triple)
+                source = about.get(subject.casefold())
+                if source and relation and value and value in source.text:
+                    facts.append(Fact(subject, relation, value, source))
+    return tuple(facts)
 
 
 def _hotpot(record: dict[str, Any]) -> tuple[list[Passage], list[Passage]]:

@@ -1,13 +1,14 @@
 """Question answering with a search tool, in Search-R1's tag protocol."""
 
+import bisect
 import dataclasses
 import functools
 import hashlib
 import json
-import re
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from credax._options import (
     InputError,
@@ -17,23 +18,23 @@ from credax._options import (
     check_url,
 )
 from credax.models import StopRule
-from credax.tasks._qa._answers import exact_match, f1_score
+from credax.tasks._qa import _protocol
+from credax.tasks._qa._answers import exact_match, f1_score, mentions
 from credax.tasks._qa._corpus import read_corpus
 from credax.tasks._qa._questions import Passage, Question, read_questions
 from credax.tasks._qa._retrieval import BM25, RetrievalServer
+from credax.tasks._qa._synthesis import synthesise_questions
 from credax.tasks._task import Gold, Spec, Step
 from credax.tasks._text import TextTask
-from credax.trajectory import Tokens
+from credax.trajectory import Tokens, Trajectory
 
-_ACTION = re.compile(r"<(search|answer)>(.*?)</\1>", re.DOTALL)
-_REMINDER = "\n\nWrite <search> query </search> or <answer> answer </answer>.\n\n"
-_INFORMATION = ("\n\n<information>", "</information>\n\n")
-_BLANK = "[DELETE]"
+_HINT_TOKENS = 256
 
 
 class State(NamedTuple):
     problem: int
     turn: int
+    found: np.ndarray  # Which gold paragraphs have been retrieved.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,6 +62,10 @@ class QA(TextTask):
         retriever_timeout: Of one request, which holds a whole batch's queries; seconds.
         drop_leaked: Whether to leave held-out questions out of training, rather than
             refuse them.
+        feedback: Whether, in training only, `<check> draft </check>` has a draft
+            verified. It uses up a turn.
+        synthetic: Trains on up to so many more questions, made from the training
+            files' facts; see `synthesise_questions`.
     """
 
     train_files: tuple[str, ...]
@@ -80,10 +85,12 @@ class QA(TextTask):
     retriever_url: str = ""
     retriever_timeout: float = 300.0
     drop_leaked: bool = False
+    feedback: bool = False
+    synthetic: int = 0
 
     def __post_init__(self) -> None:
         check_choice("reward", self.reward, ("f1", "exact_match"))
-        check_fields(self, max_searches=0, top_k=1, passage_tokens=8)
+        check_fields(self, max_searches=0, top_k=1, passage_tokens=8, synthetic=0)
         # Any less, and a demonstration would have no room for the answer.
         shortest = len(self.encode(self.answer_lead_in) + self.encode(" </answer>")) + 4
         check_fields(self, max_action_tokens=shortest)
@@ -94,7 +101,7 @@ class QA(TextTask):
             check_url("retriever_url", self.retriever_url)
             if self.corpus_files:
                 raise InputError("give corpus_files or retriever_url, not both")
-        _ = self._questions, self._corpus
+        _ = self._questions, self._corpus, self._longest_chain
 
     @functools.cached_property
     def spec(self) -> Spec:
@@ -107,20 +114,24 @@ class QA(TextTask):
             + self.max_searches * turn
             + self.max_action_tokens,
             num_problems=len(self._questions),
-            stop=StopRule.at_strings(["</search>", "</answer>"], self.tokenizer),
+            stop=StopRule.at_strings([f"</{v}>" for v in self._verbs], self.tokenizer),
         )
 
     @functools.cached_property
     def held_out(self) -> "QA":
         questions = self._eval_questions
         return self._with_pool(
-            len(questions), _questions=questions, _retriever=self._retriever
+            len(questions),
+            _questions=questions,
+            _retriever=self._retriever,
+            feedback=False,
         )
 
     @property
     def provides(self) -> frozenset[str]:
         has_chains = any(question.chain for question in self._questions)
-        return super().provides - (set() if has_chains else {"demonstrate"})
+        lacking = set() if has_chains else {"demonstrate", "evidence"}
+        return super().provides - lacking | ({"feedback"} if self.feedback else set())
 
     @property
     def fingerprint(self) -> str:
@@ -134,7 +145,8 @@ class QA(TextTask):
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
         prompt = Tokens.of(self._prompt(self._questions[problem]), self._prompt_width)
-        return Step(state=State(int(problem), 0), observation=prompt)
+        state = State(int(problem), 0, np.zeros(self._longest_chain, bool))
+        return Step(state=state, observation=prompt)
 
     def step(self, key: jax.Array, state: State, action: Tokens) -> Step:
         verb, argument = self._parse(action)
@@ -144,28 +156,44 @@ class QA(TextTask):
 
         question = self._questions[state.problem]
         passages = self._search([argument])[0] if searched and argument else []
-        observation = (
-            self._information(passages) if searched else self.encode(_REMINDER)
-        )
+        gold = self._gold_among(passages, question)
+        new, size = gold & ~state.found, max(len(question.chain), 1)
         scores = {
             "exact_match": answered * exact_match(argument, question.answers),
             "f1": answered * f1_score(argument, question.answers),
         }
+        info = {
+            "success": scores["exact_match"],
+            "f1": scores["f1"],
+            "answered": answered,
+            "eligible": searched,
+            "found_gold": gold.any(),
+            "useful": new.any(),
+            "recall": new.sum() / size,
+            "hits": np.array(
+                [any(mentions(p.text, question.answers) for p in passages)]
+            ),
+            "malformed": verb is None,
+            "executed": self._executed(action),
+        }
+        if self.feedback:
+            info["feedback"] = goes_on and verb == "check"
+        if searched:
+            observation = self._information(passages)
+        elif verb == "check":
+            right = bool(exact_match(argument, question.answers))
+            missing = len(question.chain) - int(state.found.sum())
+            observation = self.encode(_protocol.feedback(right, missing))
+        else:
+            observation = self.encode(_protocol.REMINDER)
         return Step(
-            state=state._replace(turn=state.turn + 1),
+            state=state._replace(turn=state.turn + 1, found=state.found | gold),
             observation=Tokens.of(
                 observation if goes_on else [], self._observation_width
             ),
             reward=scores[self.reward],
             done=answered,
-            info={
-                "success": scores["exact_match"],
-                "f1": scores["f1"],
-                "answered": answered,
-                "eligible": searched,
-                "found_gold": self._has_gold(passages, question),
-                "malformed": verb is None,
-            },
+            info=info,
         )
 
     def gold(self, state: State) -> Gold:
@@ -173,8 +201,23 @@ class QA(TextTask):
         return Gold(
             lead_in=Tokens.of(self.encode(self.answer_lead_in)),
             answer=Tokens.of(answer, self.max_action_tokens),
-            blank=Tokens.of(self.encode(_BLANK)),
+            blank=Tokens.of(self.encode(_protocol.BLANK)),
         )
+
+    def evidence(self, state: State) -> Tokens:
+        """The gold paragraphs, as if one search had returned them all."""
+        width = len(self._information([])) + self._longest_chain * self.passage_tokens
+        chain = self._questions[state.problem].chain
+        return Tokens.of(self._information(list(chain)), width)
+
+    def hint(self, state: State, guide: Trajectory) -> Tokens:
+        """The guide's searches and answer, without its reasoning, before the prompt."""
+        actions = guide.actions(self.max_action_tokens)[0]
+        steps = [self._parse(Tokens(*action)) for action in zip(*actions, strict=True)]
+        advice = self.decode(self.encode(_protocol.advice(steps))[:_HINT_TOKENS])
+        ids = self._prompt(self._questions[state.problem], advice + "\n\n")
+        # Text that was cut may come to more tokens when it is encoded again.
+        return Tokens.of(ids, self._prompt_width + 2 * _HINT_TOKENS)
 
     def demonstrate(self, key: jax.Array, state: State) -> Tokens:
         """Searches for each gold paragraph by its title, then gives the gold answer."""
@@ -206,29 +249,50 @@ class QA(TextTask):
         return self._recording.get(queries, fetch)
 
     def _parse(self, action: Tokens) -> tuple[str | None, str]:
-        match = _ACTION.search(self.decode(action.tolist()))
-        return (match[1], match[2].strip()) if match else (None, "")
+        return _protocol.parse(self.decode(action.tolist()), self._verbs)
 
-    def _has_gold(self, passages: list[Passage], question: Question) -> bool:
-        if self._searches_elsewhere:  # Another corpus cuts its articles differently.
-            return any(
-                p.title == gold.title for p in passages for gold in question.chain
-            )
-        return any(passage in question.chain for passage in passages)
+    def _executed(self, action: Tokens) -> np.ndarray:
+        """True for the tokens of the action's tag pair, which ends it."""
+        ids, whole = action.tolist(), self._parse(action)
+
+        def cuts_pair(start: int) -> bool:
+            return self._parse(Tokens.of(ids[start:])) != whole
+
+        start = len(ids)
+        if whole[0] is not None:
+            start = bisect.bisect_left(range(len(ids)), True, key=cuts_pair) - 1
+        places = np.arange(self.max_action_tokens)
+        return (start <= places) & (places < len(ids))
+
+    def _gold_among(self, passages: list[Passage], question: Question) -> np.ndarray:
+        # Another corpus cuts its articles differently, so there the title decides.
+        end = 1 if self._searches_elsewhere else 2
+        seen, found = {p[:end] for p in passages}, np.zeros(self._longest_chain, bool)
+        found[: len(question.chain)] = [gold[:end] in seen for gold in question.chain]
+        return found
+
+    @property
+    def _verbs(self) -> tuple[str, ...]:
+        return ("search", "answer") + ("check",) * self.feedback
+
+    @property
+    def _remedies(self) -> dict[str, str]:
+        return {"feedback": "set task_options.feedback"}
 
     @property
     def _searches_elsewhere(self) -> bool:
         return bool(self.corpus_files or self.retriever_url)
 
-    def _prompt(self, question: Question) -> list[int]:
-        return self.encode_chat(self.prompt.replace("{question}", question.text))
+    def _prompt(self, question: Question, advice: str = "") -> list[int]:
+        message = self.prompt.replace("{question}", question.text)
+        return self.encode_chat(advice + _protocol.OFFER * self.feedback + message)
 
     def _answer(self, question: Question) -> list[int]:
         return self.encode(" " + question.answers[0])
 
     def _information(self, passages: list[Passage]) -> list[int]:
         """Cuts passages rather than the whole, so that the closing tag survives."""
-        ids, closing = map(self.encode, _INFORMATION)
+        ids, closing = map(self.encode, _protocol.INFORMATION)
         for number, (title, text) in enumerate(passages, 1):
             line = "\n" * (number > 1) + f"Doc {number}(Title: {title}) {text}"
             ids += self.encode(line)[: self.passage_tokens]
@@ -245,7 +309,24 @@ class QA(TextTask):
                 + "; set drop_leaked to train without such questions"
                 * (not self.drop_leaked)
             )
-        return [question for question in questions if question.text not in held_out]
+        questions = [q for q in questions if q.text not in held_out]
+        return questions + self._synthesised(questions)
+
+    def _synthesised(self, questions: list[Question]) -> list[Question]:
+        if not self.synthetic:
+            return []
+        held_out = {frozenset(question.chain) for question in self._eval_questions}
+        made = synthesise_questions(questions)
+        if not (made := [q for q in made if frozenset(q.chain) not in held_out]):
+            raise InputError(
+                "synthetic needs train_files whose 'evidences' triples link up, as in "
+                "2WikiMultihopQA"
+            )
+        return made[: self.synthetic]
+
+    @functools.cached_property
+    def _longest_chain(self) -> int:
+        return max(len(q.chain) for q in self._questions + self._eval_questions)
 
     @functools.cached_property
     def _eval_questions(self) -> list[Question]:
@@ -279,7 +360,9 @@ class QA(TextTask):
     @functools.cached_property
     def _observation_width(self) -> int:
         results = len(self._information([])) + self.top_k * self.passage_tokens
-        return max(results, len(self.encode(_REMINDER)))
+        notes = [_protocol.REMINDER]
+        notes += [_protocol.feedback(False, 99)] * self.feedback
+        return max(results, *(len(self.encode(note)) for note in notes))
 
 
 def _read_all(name: str, files: tuple[str, ...]) -> list[Question]:

@@ -1,0 +1,1 @@
+"""The token task: multi-hop search."""
