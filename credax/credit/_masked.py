@@ -51,6 +51,12 @@ def standardise(
     return jnp.where(votes > 0, centred / (jnp.sqrt(variance) + epsilon), 0.0)
 
 
+def scale_by_std(values: jax.Array, mask: jax.Array) -> jax.Array:
+    """Divides by the whole array's std, unless that is about 0; does not centre."""
+    std = jnp.std(values, where=mask)
+    return jnp.where(mask, values / jnp.where(std > EPSILON, std, 1), 0.0)
+
+
 def median(values: jax.Array, mask: jax.Array) -> jax.Array:
     """The median, with the last axis kept; 0 where nothing is selected."""
     middle = jnp.nanmedian(jnp.where(mask, values, jnp.nan), axis=-1, keepdims=True)

@@ -25,6 +25,8 @@ class Criterion:
         fallback: The option that stands when the judge fails.
         hindsight: Whether a language model also sees the later turns.
         shows_answer: Whether it is told the gold answer.
+        shows_evidence: Whether it is shown the task's `evidence`, if there is any.
+        entry: Which entry to read, of a fact that holds several for each turn.
     """
 
     fact: str
@@ -33,6 +35,8 @@ class Criterion:
     fallback: str
     hindsight: bool = True
     shows_answer: bool = False
+    shows_evidence: bool = False
+    entry: int | None = None
 
     def __post_init__(self) -> None:
         distinct = {option.strip().casefold() for option in self.options} - {""}
@@ -101,6 +105,8 @@ class ExactJudge(Judge):
     ) -> Verdicts:
         check_choice("fact", criterion.fact, trajectory.info)
         fact, last = trajectory.info[criterion.fact], len(criterion.options) - 1
+        if criterion.entry is not None:
+            fact = fact[..., criterion.entry]
         choice = fact != 0 if last == 1 else jnp.clip(fact, 0, last)
         return Verdicts(
             choice=jnp.where(where, choice, 0).astype(jnp.int32),

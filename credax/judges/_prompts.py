@@ -30,10 +30,14 @@ def turn_prompts(
     for index in zip(*np.nonzero(where.any(-1)), strict=True):
         episode = on_host[index]
         head = {"task": task._turn_text(episode, -1, action=False)}
+        shows_evidence = criterion.shows_evidence and "evidence" in task.provides
+        if criterion.shows_answer or shows_evidence:
+            state = task.reset(episode.reset_key, episode.problem).state
         if criterion.shows_answer:
-            start = task.reset(episode.reset_key, episode.problem)
-            answer = task.gold(start.state).answer
+            answer = task.gold(state).answer
             head["correct_answer"] = task.decode(answer.tolist()).strip()
+        if shows_evidence:
+            head["clues"] = task.decode(task.evidence(state).tolist()).strip()
         turns = [
             {
                 "turn": turn + 1,

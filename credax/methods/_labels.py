@@ -1,7 +1,44 @@
-"""Yes-or-no labels of turns, read with some noise."""
+"""Labels of turns and episodes, from the task or a judge, read with some noise."""
+
+import dataclasses
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from credax._options import check_range
+from credax.judges import Criterion, Verdicts
+from credax.methods._method import Method
+from credax.rollout import Probes
+from credax.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Judged(Method):
+    """A method that asks the judge. With chance `noise`, a verdict is any other."""
+
+    noise: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_range("noise", self.noise, 0, 1)
+
+    def _ask(
+        self,
+        key: jax.Array,
+        probes: Probes,
+        trajectory: Trajectory,
+        criterion: Criterion,
+        where: ArrayLike = True,
+    ) -> Verdicts:
+        judge_key, noise_key, other_key = jax.random.split(key, 3)
+        verdicts = probes.judge(judge_key, trajectory, criterion, where)
+        if not self.noise:
+            return verdicts
+        shape, options = verdicts.choice.shape, len(criterion.options)
+        wrong = jax.random.bernoulli(noise_key, self.noise, shape)
+        wrong &= trajectory.turn_mask & jnp.asarray(where, bool)
+        shift = wrong * jax.random.randint(other_key, shape, 1, options)
+        return dataclasses.replace(verdicts, choice=(verdicts.choice + shift) % options)
 
 
 def with_noise(
@@ -10,3 +47,14 @@ def with_noise(
     """`[B, G, T]` labels as 0 or 1, each flipped with chance `noise`; 0 if masked."""
     wrong = jax.random.bernoulli(key, noise, labels.shape)
     return jnp.where(mask, (labels != 0) ^ wrong, 0.0)
+
+
+def total(trajectory: Trajectory, fact: str) -> jax.Array:
+    """A scalar fact of the task's, summed over each episode."""
+    return jnp.sum(trajectory.info[fact], -1, jnp.float32, where=trajectory.turn_mask)
+
+
+def succeeded(trajectory: Trajectory) -> jax.Array:
+    """By the task's `success`, or else by the return."""
+    known = "success" in trajectory.info
+    return (total(trajectory, "success") if known else trajectory.returns) > 0

@@ -69,9 +69,31 @@ class Method(abc.ABC):
         """What it asks the judge, so that the judge can be checked before training."""
         return ()
 
+    @property
+    def filters_pool(self) -> bool:
+        """Whether `select` is to be asked."""
+        return False
+
     def init(self, key: jax.Array, policy: Policy) -> Any:
         """The method's state, a pytree of arrays that is checkpointed."""
         return None
+
+    def prepare(self, state: Any, probes: Probes) -> Any:
+        """Adds to the state what only training needs, such as an empty replay buffer.
+
+        `probes` gives the task and the batch's sizes. A loaded run lacks the additions.
+        """
+        return state
+
+    def select(self, key: jax.Array, probes: Probes) -> jax.Array:
+        """Which of `probes.problems` to train on, `[B]`; asked before any update."""
+        raise NotImplementedError
+
+    def imitation_weights(
+        self, key: jax.Array, probes: Probes, demonstrations: Trajectory
+    ) -> jax.Array:
+        """Multiply each turn's loss, `[B, 1, T]`, if `warm_start.weights` names it."""
+        raise NotImplementedError
 
     def collect(self, key: jax.Array, state: Any, probes: Probes) -> Trajectory:
         """The episodes to train on, `[B, G]`; by default one group per problem."""
@@ -95,4 +117,9 @@ class Method(abc.ABC):
         if missing := self.needs - offered:
             raise InputError(
                 f"{type(self).__name__} needs a task with {task._lacks(missing)}"
+            )
+        if self.filters_pool and task.spec.num_problems is None:
+            raise InputError(
+                f"{type(self).__name__} filters a pool of problems, but {task._name} "
+                "invents its own (on hops, set task_options.pool_size)"
             )

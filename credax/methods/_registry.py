@@ -17,6 +17,15 @@ from credax.methods._group import GRPO, RLOO, DrGRPO
 from credax.methods._method import Credit, Method
 from credax.methods._monte_carlo import MonteCarlo
 from credax.methods._oracle import Oracle
+from credax.methods._papers._abseeker import ABSeeker
+from credax.methods._papers._capf import CAPF
+from credax.methods._papers._counterfactual_shapley import CounterfactualShapley
+from credax.methods._papers._iapo import IAPO
+from credax.methods._papers._pool_filters import S3R1, SearchArt
+from credax.methods._papers._prover import ProVer
+from credax.methods._papers._scribe import SCRIBE
+from credax.methods._papers._spader import SPADER
+from credax.methods._papers._taspo import TASPO
 from credax.methods._ppo import PPO
 from credax.methods._turns import MTGRPO, GiGPO, TurnRLOO
 from credax.rollout import Policy, Probes
@@ -52,11 +61,21 @@ class Shuffled(Method):
     def criteria(self) -> tuple[Criterion, ...]:
         return self._inner.criteria
 
+    @property
+    def filters_pool(self) -> bool:
+        return self._inner.filters_pool
+
     def check(self, task: Task) -> None:
         self._inner.check(task)
 
     def init(self, key: jax.Array, policy: Policy) -> Any:
         return self._inner.init(key, policy)
+
+    def prepare(self, state: Any, probes: Probes) -> Any:
+        return self._inner.prepare(state, probes)
+
+    def select(self, key: jax.Array, probes: Probes) -> jax.Array:
+        return self._inner.select(key, probes)
 
     def collect(self, key: jax.Array, state: Any, probes: Probes) -> Trajectory:
         return self._inner.collect(key, state, probes)
@@ -94,6 +113,16 @@ METHODS: dict[str, type[Method]] = {
     "mt_grpo": MTGRPO,
     "monte_carlo": MonteCarlo,
     "difference": DifferenceRewards,
+    "iapo": IAPO,
+    "taspo": TASPO,
+    "prover": ProVer,
+    "capf": CAPF,
+    "spader": SPADER,
+    "abseeker": ABSeeker,
+    "scribe": SCRIBE,
+    "s3_r1": S3R1,
+    "searchart": SearchArt,
+    "counterfactual_shapley": CounterfactualShapley,
     "oracle": Oracle,
     "shuffled": Shuffled,
 }

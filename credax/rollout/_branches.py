@@ -27,6 +27,7 @@ def replay(
     policy: Policy,
     task: Task,
     trajectory: Trajectory,
+    fresh_luck: bool,
     **masks: Any,
 ) -> tuple[Trajectory, jax.Array]:
     """The same for replays `[B, G, M]`, under the masks of `Edits` that are given."""
@@ -47,6 +48,7 @@ def replay(
     shape = (*batch, *counts)
     edits = Edits(
         key=_keys(key, shape),
+        fresh_luck=jnp.full(shape, fresh_luck),
         **{
             name: jnp.broadcast_to(given.get(name, False), (*shape, width))
             for name, width in widths.items()

@@ -72,6 +72,12 @@ class Enumerated(Task):
     def demonstrate(self, key: jax.Array, state: _State) -> Tokens:
         return self.task.demonstrate(key, state.inner)
 
+    def evidence(self, state: _State) -> Tokens:
+        return self.task.evidence(state.inner)
+
+    def hint(self, state: _State, guide: Trajectory) -> Tokens:
+        return self.task.hint(state.inner, guide)
+
     @property
     def provides(self) -> frozenset[str]:
         return self.task.provides
@@ -83,6 +89,10 @@ class Enumerated(Task):
     @property
     def _name(self) -> str:
         return self.task._name
+
+    @property
+    def _remedies(self) -> dict[str, str]:
+        return self.task._remedies
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.task.decode(ids)

@@ -52,14 +52,21 @@ def play(
     return play_groups(key, PolicyActor(policy, task), task, problems, group_size)
 
 
-def demonstrate(key: jax.Array, task: Task, problems: ArrayLike) -> Trajectory:
-    """Plays the task's scripted demonstrator once on each problem, giving `[B, 1]`."""
-    return play_groups(key, Demonstrator(task), task, problems, 1)
+def demonstrate(
+    key: jax.Array, task: Task, problems: ArrayLike, *, group_size: int = 1
+) -> Trajectory:
+    """Plays the task's scripted demonstrator on each problem, giving `[B, G]`."""
+    return play_groups(key, Demonstrator(task), task, problems, group_size)
 
 
 def play_groups(
     key: jax.Array, actor: Actor, task: Task, problems: ArrayLike, group_size: int
 ) -> Trajectory:
+    flat = play_episodes(actor, task, group_starts(key, problems, group_size))
+    return jax.tree.map(lambda x: x.reshape(-1, group_size, *x.shape[1:]), flat)
+
+
+def group_starts(key: jax.Array, problems: ArrayLike, group_size: int) -> "Start":
     check_range("group_size", group_size, 1)
     problems = jnp.asarray(problems, jnp.int32)
     if problems.ndim != 1 or not problems.size:
@@ -69,14 +76,10 @@ def play_groups(
     keys = jax.vmap(lambda k: jax.random.split(k, 1 + group_size))(
         jax.random.split(as_key(key), len(problems))
     )
-    start = Start(
+    return Start(
         problem=problems.repeat(group_size),
         reset_key=jnp.repeat(keys[:, 0], group_size),
         rollout_key=keys[:, 1:].ravel(),
-    )
-    flat = play_episodes(actor, task, start)
-    return jax.tree.map(
-        lambda x: x.reshape(len(problems), group_size, *x.shape[1:]), flat
     )
 
 
@@ -94,6 +97,7 @@ class Edits(NamedTuple):
     silenced: jax.Array  # Turns whose action is empty, `[N, T]`.
     silenced_roles: jax.Array  # Agents all of whose actions are, `[N, roles]`.
     redrawn: jax.Array  # Turns that are sampled from `key`, `[N, T]`.
+    fresh_luck: jax.Array  # Whether all is, once an action has differed, `[N]`.
     key: jax.Array
 
 
@@ -118,6 +122,7 @@ class Carry(NamedTuple):
     turns_taken: jax.Array  # By each role, `[N, roles]`.
     alive: jax.Array
     done: jax.Array
+    on_script: jax.Array  # Whether every action so far was the recorded one.
 
 
 TurnFn = Callable[[Carry, jax.Array], tuple[Carry, dict[str, Any]]]
@@ -163,6 +168,7 @@ def play_episodes(
         turns_taken=jnp.zeros((episodes, max(spec.roles) + 1), jnp.int32),
         alive=_can_act(transcript, first.context),
         done=jnp.zeros(episodes, bool),
+        on_script=jnp.ones(episodes, bool),
     )
     turn_fn = functools.partial(play_turn, actor, task, start.rollout_key, script)
     driver = driver or (scan_turns if task.jittable else loop_turns)
@@ -196,21 +202,30 @@ def play_turn(
     scripted = jnp.zeros_like(alive) if script is None else turn < script.turns
     if script is not None:
         rollout_keys = jnp.where(scripted, script.rollout_key, rollout_keys)
-    taken, acts = carry.turns_taken[episodes, role], alive & ~scripted
+    taken, acts = carry.turns_taken[episodes, role], alive
     policy_keys, task_keys = _turn_keys(rollout_keys, role, taken)
-    if script is not None and (edits := script.edits) is not None:
-        fresh_keys, _ = _turn_keys(edits.key, role, taken)
-        policy_keys = jnp.where(edits.redrawn[:, turn], fresh_keys, policy_keys)
+    edits = None if script is None else script.edits
+    if edits is not None:
+        fresh_policy_keys, fresh_task_keys = _turn_keys(edits.key, role, taken)
+        redrawn = edits.redrawn[:, turn]
+        fresh = redrawn | (edits.fresh_luck & ~carry.on_script)
+        policy_keys = jnp.where(fresh, fresh_policy_keys, policy_keys)
         acts &= ~edits.silenced[:, turn] & ~edits.silenced_roles[episodes, role]
+        scripted |= carry.on_script & acts & ~redrawn
+    acts &= ~scripted
 
     seen = Tokens(
         transcript.tokens[episodes, context], transcript.length[episodes, context]
     )
     view = View(policy_keys, carry.state, context, seen, carry.legal, acts)
     memory, action, log_prob = actor.act(carry.memory, view)
+    on_script = carry.on_script
     if script is not None:
         recorded = jax.tree.map(lambda x: x[:, turn], (script.actions, script.log_prob))
         action, log_prob = where(scripted, recorded, (action, log_prob))
+        on_script &= _same(action, recorded[0])
+    if edits is not None:
+        task_keys = jnp.where(edits.fresh_luck & ~on_script, fresh_task_keys, task_keys)
     room = transcript.tokens.shape[-1] - seen.length
     action = action._replace(
         length=jnp.where(alive, jnp.minimum(action.length, room), 0)
@@ -235,6 +250,7 @@ def play_turn(
         turns_taken=carry.turns_taken.at[episodes, role].add(1),
         alive=alive & ~step.done & _can_act(transcript, step.context),
         done=carry.done | (alive & step.done),
+        on_script=on_script,
     ), where(alive, record, jax.tree.map(jnp.zeros_like, record))
 
 
@@ -245,6 +261,11 @@ def _turn_keys(key: jax.Array, role: jax.Array, count: jax.Array) -> list[jax.Ar
     fold = jax.random.fold_in
     streams = (fold(key, _POLICY_STREAM), fold(key, _TASK_STREAM))
     return [fold(fold(stream, role), count) for stream in streams]
+
+
+def _same(first: Tokens, second: Tokens) -> jax.Array:
+    alike = (first.ids == second.ids).all(-1, where=first.mask)
+    return alike & (first.length == second.length)
 
 
 def _can_act(transcript: Transcript, context: jax.Array) -> jax.Array:

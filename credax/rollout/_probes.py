@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 from credax.judges import Criterion, ExactJudge, Judge, Verdicts
 from credax.rollout._branches import fork, replay
 from credax.rollout._counterfactuals import answer_context
+from credax.rollout._hints import hinted_log_prob
 from credax.rollout._play import play
 from credax.rollout._policy import Policy
 from credax.rollout._rescore import rescore_in_chunks, rescore_on_tree
@@ -80,6 +81,7 @@ class Probes:
         silenced: ArrayLike | None = None,
         redrawn: ArrayLike | None = None,
         silenced_roles: ArrayLike | None = None,
+        fresh_luck: bool = False,
     ) -> Trajectory:
         """Plays each episode again in `M` ways, on its own random keys.
 
@@ -95,6 +97,8 @@ class Probes:
             redrawn: Turns whose action is sampled afresh, shaped likewise.
             silenced_roles: Agents whose every turn is silenced, shape `[M, roles]` or
                 `[B, G, M, roles]`.
+            fresh_luck: True draws all luck anew, the task's too, from the first action
+                that differs.
 
         Returns:
             Whole episodes, `[B, G, M]`.
@@ -104,6 +108,7 @@ class Probes:
             self.policy,
             self.task,
             trajectory,
+            fresh_luck,
             silenced=silenced,
             redrawn=redrawn,
             silenced_roles=silenced_roles,
@@ -198,6 +203,27 @@ class Probes:
         scores = self.rescore(contexts, answers, twin == jnp.arange(twin.shape[-1]))
         scores = jnp.take_along_axis(scores, twin, -1) / jnp.maximum(answers.length, 1)
         return scores.reshape(*batch, -1)
+
+    def hinted_log_prob(
+        self, trajectory: Trajectory, guides: Trajectory, where: ArrayLike = True
+    ) -> jax.Array:
+        """How likely the policy finds its own actions, had the prompt held a hint.
+
+        Args:
+            trajectory: Episodes with leading axes `[B, G]` and one context, of a task
+                that has `hint`.
+            guides: The episode that each hint is made from, `[B, G]`.
+            where: Episodes that are False cost nothing and score 0, `[B, G]`.
+
+        Returns:
+            What `trajectory.log_prob` would be, without gradient, `[B, G, 1, L]`.
+        """
+        wanted = jnp.broadcast_to(jnp.asarray(where, bool), trajectory.truncated.shape)
+        scores, read = hinted_log_prob(
+            self.policy, self.task, trajectory, guides, wanted
+        )
+        self.spend("rescore", read)
+        return scores
 
     def spend(self, probe: str, tokens: ArrayLike) -> None:
         """Counts tokens; call it for those that a model of the method's own reads."""

@@ -1,4 +1,7 @@
-"""The two ways to score a padded batch: inside `jit`, and over a prefix tree."""
+"""Scores padded batches: inside `jit`, and from the host, without the padding."""
+
+import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -6,9 +9,12 @@ import numpy as np
 
 from credax.models import Transformer
 from credax.models._scoring import score_and_count, score_rows
-from credax.trajectory import Tokens
+from credax.rollout._policy import Policy
+from credax.tasks import Task
+from credax.trajectory import PER_TOKEN, Tokens, Trajectory
 
 _CHUNK_ROWS = 64
+_BUCKET = 128
 
 
 @jax.jit
@@ -46,3 +52,30 @@ def rescore_on_tree(
     scores = np.zeros(len(wanted), np.float32)
     scores[rows] = values
     return jnp.asarray(scores), jnp.int32(read)
+
+
+def rescore_actions(
+    policy: Policy, task: Task, episodes: Trajectory, wanted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The `log_prob` that the policy gives `[N]` episodes, and their tokens."""
+    limit = task.spec.max_turns * task.spec.max_action_tokens
+    read = episodes.token_mask.sum((-2, -1)).sum(where=wanted)
+    if task.jittable:
+        scores = _log_prob(policy, episodes, limit)
+        return jnp.where(wanted[:, None, None], scores, 0.0), read
+    on_host = np.zeros(episodes.log_prob.shape, np.float32)
+    for row in np.flatnonzero(wanted):
+        episode = episodes[row]
+        used = int(episode.token_mask.sum(-1).max())
+        end = used + -used % _BUCKET
+        cut = {name: getattr(episode, name)[:, :end] for name in PER_TOKEN}
+        on_host[row, :, :end] = _log_prob(
+            policy, dataclasses.replace(episode, **cut), limit
+        )
+    return jnp.asarray(on_host), read
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _log_prob(policy: Policy, episodes: Trajectory, limit: int) -> jax.Array:
+    scores = policy.score_actions(episodes, max_actions=limit)
+    return jax.lax.stop_gradient(scores.log_prob)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from credax.tasks import Task
-from credax.trajectory import Trajectory
+from credax.trajectory import PER_TOKEN, Trajectory
 
 _BUCKET = 128
 
@@ -30,8 +30,7 @@ class Batch(NamedTuple):
         """Drops padding that no episode uses, leaving one of a few lengths."""
         used = max(int(self.episodes.token_mask.sum(-1).max()), 1)
         length = used + -used % _BUCKET
-        names = ("tokens", "token_mask", "action_mask", "log_prob", "turn")
-        fields = {name: getattr(self.episodes, name) for name in names}
+        fields = {name: getattr(self.episodes, name) for name in PER_TOKEN}
         fields, per_token = jax.tree.map(
             lambda x: x[..., :length], (fields, self.per_token)
         )

@@ -81,6 +81,13 @@ class Checkpoints:
             ) from error
 
 
+def part_of(state: Any, like: T) -> T:
+    """What `restore` would give, had `state` been saved."""
+    arrays = _by_name(state)
+    leaves = [arrays[name] for name in _by_name(like)]
+    return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
 def _by_name(state: Any) -> dict[str, jax.Array]:
     return {
         jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "."): leaf

@@ -94,6 +94,7 @@ class WarmStartConfig:
     steps: int = 1500
     batch_size: int = 64
     checkpoint_every: int = 500
+    weights: str = ""
     optimizer: OptimizerConfig = OptimizerConfig(learning_rate=3e-3, warmup_steps=50)
 
     def __post_init__(self) -> None:

@@ -49,6 +49,7 @@ class Stream(enum.IntEnum):
     METHOD = 2
     TRAIN = 3
     EVAL = 4
+    SELECT = 5
 
 
 class Experiment:
@@ -66,6 +67,20 @@ class Experiment:
         return make_method(
             self.config.method, self.config.method_options, "method_options."
         )
+
+    @functools.cached_property
+    def weigher(self) -> Method | None:
+        """The method that weighs the warm start's demonstrations, if any does."""
+        name = self.config.warm_start.weights
+        if not name:
+            return None
+        method = self.method if name == self.config.method else make_method(name, {})
+        if type(method).imitation_weights is Method.imitation_weights:
+            raise InputError(
+                f"warm_start.weights is {name}, which has no imitation_weights; "
+                "abseeker and searchart do"
+            )
+        return method
 
     @functools.cached_property
     def judge(self) -> Judge:
@@ -121,6 +136,8 @@ class Experiment:
             raise InputError(
                 f"task {config.task} has no demonstrations; set warm_start.steps=0"
             )
+        if self.weigher:
+            check_fit(self.weigher, task, judge)
         shape, spec = self.architecture, task.spec
         # A text model may have more rows than its tokenizer has tokens.
         spare = shape.vocab_size - spec.vocab_size
@@ -150,10 +167,14 @@ class Experiment:
             fitting = ", ".join(methods_that_fit(task, judge))
             raise InputError(f"{error}; methods that fit: {fitting}") from error
 
+    @property
+    def asks_judge(self) -> bool:
+        return bool(self.method.criteria or (self.weigher and self.weigher.criteria))
+
     def connect(self) -> None:
         """Tries any server or further model that training will need."""
         self.task._connect()
-        if self.method.criteria:
+        if self.asks_judge:
             self.judge._connect()
 
     def with_default_options(self) -> Config:

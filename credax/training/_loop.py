@@ -15,6 +15,7 @@ from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import check_progress
 from credax.training._metrics import MetricsLog
+from credax.training._pool import PoolFilter
 from credax.training._progress import Progress
 from credax.training._run import Run
 from credax.training._trainer import Trainer, TrainState
@@ -66,7 +67,7 @@ def train(
             folder.check_step(done, config.steps)
         folder.record(config, **fingerprints)
         progress.say(f"training {config.method} on {config.task} in {folder.path}")
-        if config.judge != "exact" and not experiment.method.criteria:
+        if config.judge != "exact" and not experiment.asks_judge:
             progress.say(f"with these options {config.method} asks no judge")
 
         next_step = 0 if done is None else done + 1
@@ -118,6 +119,12 @@ class _Loop:
                 self.experiment, self.backbone, params, cache, self.progress
             )
         state = self._init(params)
+        if state.pool is not None:
+            key = self.experiment.key(Stream.SELECT)
+            state, counts = PoolFilter(self.trainer, self.backbone).apply(
+                key, state, self.progress
+            )
+            metrics |= counts
         self._finish(state, 0, metrics, {})
         return state
 

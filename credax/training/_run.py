@@ -17,7 +17,7 @@ from credax.models._pretrained import word_tokenizer
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
 from credax.tasks._tools._template import with_tools
-from credax.training._checkpoints import Checkpoints
+from credax.training._checkpoints import Checkpoints, part_of
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
@@ -71,7 +71,7 @@ class Run:
         """Plays a group on each of some held-out problems, and assigns its credit."""
         check_range("problems", problems, 1)
         experiment, task = self._experiment, self.task.held_out
-        experiment.check_method(task)
+        experiment.check_method(self.task)
 
         def explain(policy: Policy, state: Any) -> tuple[Trajectory, Credit]:
             collect_key, credit_key = jax.random.split(experiment.key(Stream.EVAL))
@@ -90,7 +90,10 @@ class Run:
                 credit, metrics=credit.metrics | counts
             )
 
-        return jit_if_possible(task, explain)(self.policy, self._method_state)
+        # What `Method.prepare` added belongs to the training task.
+        blank = init_method(experiment.key(Stream.METHOD), self.method, self.policy)
+        state = part_of(self._method_state, blank)
+        return jit_if_possible(task, explain)(self.policy, state)
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes the policy to a new or empty folder, for `transformers` to load."""

@@ -28,6 +28,7 @@ class TrainState(NamedTuple):
     learner: LearnerState
     reference: Params | None  # The policy that the KL terms stay close to.
     method: Any
+    pool: jax.Array | None = None  # True for the problems that the method kept.
 
 
 class Collected(NamedTuple):
@@ -76,13 +77,21 @@ class Trainer:
         loss, model = self.config.loss, backbone.model(params)
         state = init_method(key, self.method, Policy(model, self.config.temperature))
         reference = params if loss.kl_weight or loss.kl_reward_weight else None
-        return TrainState(self.learner.init(params), reference, state)
+        start = TrainState(self.learner.init(params), reference, state)
+        probes = self.probes(backbone, start, jnp.zeros(self.config.batch_size, int))
+        size = self.task.spec.num_problems
+        return start._replace(
+            method=self.method.prepare(state, probes),
+            pool=jnp.ones(size, bool) if self.method.filters_pool else None,
+        )
 
     def collect(
         self, key: jax.Array, backbone: Backbone, state: TrainState, problems: jax.Array
     ) -> Collected:
         """The first stage of an update. The audit runs the stages one by one."""
-        probes = self._probes(backbone, state, problems)
+        if state.pool is not None:
+            problems = within_pool(jax.random.fold_in(key, 3), problems, state.pool)
+        probes = self.probes(backbone, state, problems)
         played = self.method.collect(_Keys.of(key).collect, state.method, probes)
         return Collected(probes.problems, played, probes.tokens, probes.judge_counts)
 
@@ -95,7 +104,7 @@ class Trainer:
     ) -> Experience:
         """The second stage: credit, and all else that the loss needs."""
         config, credit_key = self.config, _Keys.of(key).credit
-        probes = self._probes(backbone, state, collected.problems)
+        probes = self.probes(backbone, state, collected.problems)
         probes.tokens |= collected.tokens
         probes.judge_counts |= collected.judge_counts
         played = trajectory = collected.trajectory
@@ -151,9 +160,9 @@ class Trainer:
         )
         train = jax.tree.map(lambda *values: jnp.array(values).mean(), *reports)
         metrics = _under(train=train) | experience.metrics
-        return TrainState(learner, state.reference, method_state), metrics
+        return state._replace(learner=learner, method=method_state), metrics
 
-    def _probes(
+    def probes(
         self, backbone: Backbone, state: TrainState, problems: jax.Array
     ) -> Probes:
         policy = Policy(backbone.model(state.learner.params), self.config.temperature)
@@ -182,6 +191,12 @@ def init_method(key: jax.Array, method: Method, policy: Policy) -> Any:
     """Makes Python numbers the arrays that a restored checkpoint would hold."""
     state = method.init(key, policy)
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
+
+
+def within_pool(key: jax.Array, problems: jax.Array, kept: jax.Array) -> jax.Array:
+    """Replaces each problem that was dropped with any that was kept."""
+    others = jax.random.choice(key, len(kept), problems.shape, p=kept / kept.sum())
+    return jnp.where(kept[problems], problems, others)
 
 
 def tokens_spent(metrics: Metrics) -> jax.Array:

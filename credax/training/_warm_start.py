@@ -12,7 +12,7 @@ import jax
 import credax
 from credax._environment import cache_root
 from credax.models._parameters import Backbone, Params, digest
-from credax.rollout import demonstrate
+from credax.rollout import Policy, Probes, demonstrate
 from credax.training._batches import Batch
 from credax.training._checkpoints import Checkpoints
 from credax.training._config import WarmStartConfig
@@ -40,7 +40,7 @@ def warm_start(
     progress: Progress,
 ) -> Params:
     """Trains from `params`, or carries on from what an earlier run left in `cache`."""
-    config, task = experiment.config.warm_start, experiment.task
+    config, task = experiment.config.warm_start, experiment.task.for_warm_start
     learner = Learner(
         task, imitation_loss, config.optimizer, experiment.config.micro_batch_size
     )
@@ -48,7 +48,17 @@ def warm_start(
     def examples(key: jax.Array, problems: jax.Array) -> Batch:
         # Unrestricted, like pretraining: the model learns which tokens are legal.
         trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
-        return Batch.of(trajectory, weights=token_weights(trajectory, task.spec))
+        weights = token_weights(trajectory, task.spec)
+        if weigher := experiment.weigher:
+            policy = Policy(backbone.model(params))
+            probes = Probes(
+                policy, task, problems, group_size=1, judge=experiment.judge
+            )
+            by_turn = weigher.imitation_weights(
+                jax.random.fold_in(key, 2**31), probes, trajectory
+            )
+            weights *= trajectory.to_tokens(by_turn)
+        return Batch.of(trajectory, weights=weights)
 
     make_batch = jit_if_possible(task, examples)
     learn = jit_if_possible(task, learner.step)
@@ -94,5 +104,9 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
             first_batch.episodes.tokens.tolist(),
         ],
     ]
+    if experiment.weigher:
+        weights_of_batch = first_batch.per_token["weights"].tolist()
+        ingredients.append([repr(experiment.weigher), repr(experiment.judge)])
+        ingredients.append(weights_of_batch)
     text = json.dumps(ingredients, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,85 @@
+"""ABSeeker: a judge scores each search against the clues behind the answer."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import check_choice, check_range
+from credax.credit import abseeker_advantages, abseeker_weights
+from credax.credit._masked import last
+from credax.credit._papers._abseeker import POOLS
+from credax.judges import Criterion
+from credax.methods._labels import Judged, succeeded
+from credax.methods._method import Credit
+from credax.rollout import Probes
+from credax.trajectory import Trajectory
+
+_SCORES = {"nothing": 1.0, "found": 1.8, "excluded": 1.4, "dismissed": 0.2}
+_QUESTION = (
+    "Compare it with the clues and the correct answer. Has it found or verified a true "
+    "clue, excluded a wrong candidate, dismissed a true clue, or done nothing of these?"
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ABSeeker(Judged):
+    """Trains on turn scores alone; see `credax.abseeker_advantages`.
+
+    The clues are the task's `evidence`, where the paper has an agent recover them. The
+    judge names one event a turn, and a failure is neutral. The last turn scores 2 for a
+    success and otherwise 0. `warm_start.weights=abseeker` gives the paper's ABC-SFT.
+
+    Attributes:
+        gamma: The discount per turn.
+        pool: `joint`, `separate` or `scaled_separate`.
+        label: The fact that the exact judge reads: 0 for nothing, 1 for a clue found, 2
+            for a candidate excluded and 3 for a clue dismissed.
+        noise: The chance that a verdict is read wrongly.
+    """
+
+    gamma: float = 0.25
+    pool: str = "joint"
+    label: str = "useful"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("gamma", self.gamma, 0, 1)
+        check_choice("pool", self.pool, POOLS)
+
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        event = Criterion(
+            fact=self.label,
+            question=_QUESTION,
+            options=tuple(_SCORES),
+            fallback="nothing",
+            hindsight=False,
+            shows_answer=True,
+            shows_evidence=True,
+        )
+        return (event,)
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        scores = self._scores(key, probes, trajectory)
+        advantages = abseeker_advantages(
+            scores, trajectory.turn_mask, gamma=self.gamma, pool=self.pool
+        )
+        return Credit.from_turns(trajectory, advantages, evidence={"score": scores})
+
+    def imitation_weights(
+        self, key: jax.Array, probes: Probes, demonstrations: Trajectory
+    ) -> jax.Array:
+        return abseeker_weights(self._scores(key, probes, demonstrations))
+
+    def _scores(
+        self, key: jax.Array, probes: Probes, trajectory: Trajectory
+    ) -> jax.Array:
+        [event], final = self.criteria, last(trajectory.turn_mask)
+        choice = self._ask(key, probes, trajectory, event, ~final).choice
+        scores = jnp.array(list(_SCORES.values()))[choice]
+        scores = jnp.where(final, 2.0 * succeeded(trajectory)[..., None], scores)
+        return jnp.where(trajectory.turn_mask, scores, 0.0)

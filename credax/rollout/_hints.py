@@ -1,0 +1,54 @@
+"""Scores episodes again as if their prompt had held a hint."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from credax.rollout._policy import Policy
+from credax.rollout._rescore import rescore_actions
+from credax.tasks import Task
+from credax.trajectory import PER_TOKEN, Tokens, Trajectory
+
+
+def hinted_log_prob(
+    policy: Policy,
+    task: Task,
+    trajectory: Trajectory,
+    guides: Trajectory,
+    wanted: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """Scores in the episodes' own layout, `[B, G, 1, L]`, and the tokens read."""
+    episodes, guides, wanted = jax.tree.map(
+        lambda x: x.reshape(-1, *x.shape[2:]), (trajectory, guides, wanted)
+    )
+    start = task.batched(task.reset)(episodes.reset_key, episodes.problem)
+    prompts = task.batched(task.hint)(start.state, guides)
+    hinted, shift = _with_prompt(episodes, prompts)
+    scores, read = rescore_actions(policy, task, hinted, wanted)
+    places = jnp.arange(episodes.tokens.shape[-1]) + shift[:, None, None]
+    scores = jnp.take_along_axis(scores, places, -1, mode="clip")
+    scores = jnp.where(episodes.action_mask, scores, 0.0)
+    return scores.reshape(trajectory.tokens.shape), read
+
+
+@jax.jit
+@jax.vmap
+def _with_prompt(episode: Trajectory, prompt: Tokens) -> tuple[Trajectory, jax.Array]:
+    """The episode after another prompt, and how far that moves its turns."""
+    length = episode.tokens.shape[-1]
+    shift = prompt.length - (episode.token_mask & (episode.turn < 0)).sum()
+    places = jnp.arange(length + len(prompt.ids))
+    in_prompt = places < prompt.length
+    # The old prompt's first place says all but the token of each place in the new one.
+    source = jnp.where(in_prompt, 0, places - shift)
+    fields = {
+        name: getattr(episode, name)
+        .at[:, source]
+        .get(mode="fill", fill_value=-1 if name == "turn" else 0)
+        for name in PER_TOKEN
+    }
+    fields["tokens"] = jnp.where(
+        in_prompt, jnp.pad(prompt.ids, (0, length)), fields["tokens"]
+    )
+    return dataclasses.replace(episode, **fields), shift

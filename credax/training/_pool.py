@@ -1,0 +1,45 @@
+"""Has a method filter the task's pool of problems, once, before any update."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from credax._options import InputError
+from credax.models._parameters import Backbone
+from credax.training._learner import jit_if_possible
+from credax.training._progress import Progress
+from credax.training._trainer import Trainer, TrainState
+
+
+class PoolFilter:
+    def __init__(self, trainer: Trainer, backbone: Backbone):
+        self._trainer, self._backbone = trainer, backbone
+        self._ask = jit_if_possible(trainer.task, self._select)
+
+    def apply(
+        self, key: jax.Array, state: TrainState, progress: Progress
+    ) -> tuple[TrainState, dict[str, float]]:
+        """The state with the pool that was kept, and what to log of that."""
+        config, size = self._trainer.config, self._trainer.task.spec.num_problems or 0
+        batches = np.split(np.arange(size), range(0, size, config.batch_size)[1:])
+        results = [
+            self._ask(jax.random.fold_in(key, n), self._backbone, state, batches[n - 1])
+            for n in progress.track("filter", 0, len(batches))
+        ]
+        kept = np.concatenate([verdicts for verdicts, _ in results])
+        if not kept.any():
+            raise InputError(
+                f"{config.method} kept none of the {size} problems; loosen its filter "
+                "or turn it off"
+            )
+        progress.say(f"{config.method} kept {kept.sum()} of {size} problems")
+        tokens = sum(int(spent) for _, spent in results)
+        counts = {"pool/kept": int(kept.sum()), "tokens/filter": tokens}
+        return state._replace(pool=jnp.asarray(kept)), counts
+
+    def _select(
+        self, key: jax.Array, backbone: Backbone, state: TrainState, problems: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        probes = self._trainer.probes(backbone, state, problems)
+        verdicts = jnp.asarray(self._trainer.method.select(key, probes), bool)
+        return verdicts, sum(probes.tokens.values(), jnp.int32(0))
