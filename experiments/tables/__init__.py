@@ -1,6 +1,33 @@
 """Experiments that compare methods fairly, and the pages that are made from them."""
 
-from experiments.tables._lapo import ABLATION
 from experiments.tables._leaderboard import LEADERBOARD
+from experiments.tables.papers import (
+    abseeker,
+    capf,
+    counterfactual_shapley,
+    iapo,
+    lapo,
+    pools,
+    prover,
+    scribe,
+    spader,
+    taspo,
+)
 
-TABLES = {table.name: table for table in (LEADERBOARD, ABLATION)}
+TABLES = {
+    table.name: table
+    for table in (
+        LEADERBOARD,
+        lapo.TABLE,
+        iapo.TABLE,
+        taspo.TABLE,
+        prover.TABLE,
+        capf.TABLE,
+        spader.TABLE,
+        abseeker.TABLE,
+        scribe.TABLE,
+        pools.S3_R1,
+        pools.SEARCHART,
+        counterfactual_shapley.TABLE,
+    )
+}

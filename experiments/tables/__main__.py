@@ -49,6 +49,7 @@ def shrunk(table: Table) -> Table:
     """The baseline, the oracle and the first claim's arms, since each arm compiles."""
     small = {"num_entities": 4, "min_hops": 1, "max_hops": 2, "max_searches": 2}
     small["legal_only"] = True
+    small["num_entities"] += table.setting.config.task_options.get("num_answers", 1) - 1
     config = dataclasses.replace(
         table.setting.config,
         task_options=table.setting.config.task_options | small,

@@ -24,6 +24,8 @@ class Arm:
         method: As in a config.
         options: The method's.
         aggregation: Of the loss, where the method's paper prescribes one.
+        task_options: Laid over the setting's, for training alone.
+        imitation: Weighs the warm start, as `warm_start.weights`; such arms share one.
         cost: Of a run, roughly, as a multiple of the baseline's; for the estimate.
     """
 
@@ -33,9 +35,19 @@ class Arm:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     aggregation: str | None = None
     cost: float = 1.0
+    task_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    imitation: str = ""
 
     def build(self) -> Method:
         return make_method(self.method, self.options)
+
+    def variant(self, name: str, label: str, **options: Any) -> "Arm":
+        return dataclasses.replace(
+            self,
+            name=f"{self.name}_{name}",
+            label=f"{self.label}, {label}",
+            options={**self.options, **options},
+        )
 
     def shuffled(self) -> "Arm":
         """The control: the same credit, dealt at random among an episode's turns."""
@@ -49,12 +61,7 @@ class Arm:
 
     def with_noisy_judge(self) -> "Arm":
         """For a method that reads labels: a fifth of them are wrong."""
-        return dataclasses.replace(
-            self,
-            name=f"{self.name}_noisy",
-            label=f"{self.label}, 20% wrong",
-            options={**self.options, "noise": 0.2},
-        )
+        return self.variant("noisy", "20% wrong", noise=0.2)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -69,6 +76,8 @@ class Setting:
         tuning_seeds: The seeds that choose it.
         seeds: The seeds that are reported.
         run_seconds: Of one compiled run of the baseline, roughly; for the estimate.
+        watched: Further metrics to report, with their titles: an `eval/` one at the
+            end of a run, or the mean of a `train/` one over it.
     """
 
     name: str
@@ -78,6 +87,7 @@ class Setting:
     tuning_seeds: tuple[int, ...]
     seeds: tuple[int, ...]
     run_seconds: float
+    watched: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.seeds) < 5 or set(self.seeds) & set(self.tuning_seeds):
@@ -86,9 +96,11 @@ class Setting:
             )
 
     def config_of(self, arm: Arm) -> Config:
-        loss = self.config.loss
+        loss, warm_start = self.config.loss, self.config.warm_start
         return dataclasses.replace(
             self.config,
+            task_options=self.config.task_options | dict(arm.task_options),
+            warm_start=dataclasses.replace(warm_start, weights=arm.imitation),
             method=arm.method,
             method_options=dict(arm.options),
             loss=dataclasses.replace(
@@ -98,11 +110,16 @@ class Setting:
 
 
 class Claim(NamedTuple):
-    """That one arm beats another. A lead under `effect` would not matter."""
+    """That one arm beats another, in success or by a higher `watched` metric.
+
+    A lead under `effect` would not matter. `at_start` compares the warm starts.
+    """
 
     better: Arm
     worse: Arm
     effect: float = 0.02
+    metric: str = "success"
+    at_start: bool = False
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

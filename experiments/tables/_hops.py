@@ -1,5 +1,8 @@
 """The setting on `hops`, and the arms that several tables share."""
 
+import dataclasses
+from typing import Any
+
 from credax.training import Config, EvalConfig, OptimizerConfig
 from experiments.tables._design import Arm, Setting
 
@@ -21,7 +24,28 @@ HOPS = Setting(
     run_seconds=2,
 )
 
+
+def hops_with(
+    name: str, options: dict[str, Any], token_budget: int, watched: dict[str, str]
+) -> Setting:
+    """The piloted setting with what a paper needs, on half the seeds."""
+    config = dataclasses.replace(
+        HOPS.config, task_options=HOPS.config.task_options | options
+    )
+    return dataclasses.replace(
+        HOPS,
+        name=name,
+        config=config,
+        token_budget=token_budget,
+        tuning_seeds=HOPS.tuning_seeds[:3],
+        seeds=HOPS.seeds[:10],
+        watched=watched,
+    )
+
+
 GRPO = Arm("grpo", "GRPO", "grpo")
 IGPO = Arm("igpo", "IGPO", "igpo", cost=1.5)
 LAPO = Arm("lapo", "LAPO", "lapo", cost=1.5)
+DR_GRPO = Arm("dr_grpo", "Dr. GRPO", "dr_grpo", aggregation="constant")
+PPO = Arm("ppo", "PPO with a critic", "ppo", cost=1.8)
 ORACLE = Arm("oracle", "Oracle", "oracle")

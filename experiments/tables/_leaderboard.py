@@ -1,7 +1,12 @@
-"""Every single-agent method on `hops`."""
+"""Every single-agent method that plain `hops` allows."""
 
 from experiments.tables._design import Arm, Table
-from experiments.tables._hops import GRPO, HOPS, IGPO, LAPO, ORACLE
+from experiments.tables._hops import DR_GRPO, GRPO, HOPS, IGPO, LAPO, ORACLE, PPO
+from experiments.tables.papers.abseeker import ABSEEKER
+from experiments.tables.papers.counterfactual_shapley import PHI_PPO
+from experiments.tables.papers.iapo import IAPO
+from experiments.tables.papers.prover import PROVER
+from experiments.tables.papers.scribe import SCRIBE
 
 MT_GRPO = Arm("mt_grpo", "MT-GRPO on labels", "mt_grpo", {"label": "useful"})
 
@@ -11,10 +16,10 @@ LEADERBOARD = Table(
     setting=HOPS,
     arms=(
         GRPO,
-        Arm("dr_grpo", "Dr. GRPO", "dr_grpo", aggregation="constant"),
+        DR_GRPO,
         Arm("rloo", "RLOO", "rloo"),
         Arm("turn_rloo", "Turn RLOO", "turn_rloo"),
-        Arm("ppo", "PPO with a critic", "ppo", cost=1.8),
+        PPO,
         Arm("gigpo", "GiGPO", "gigpo"),
         IGPO,
         MT_GRPO,
@@ -24,6 +29,14 @@ LEADERBOARD = Table(
         LAPO,
         LAPO.shuffled(),
         Arm("shapley", "Shapley", "shapley", cost=2.5),
+        IAPO,
+        PROVER,
+        ABSEEKER,
+        SCRIBE,
+        PHI_PPO,
+        Arm("spader", "SPADER", "spader"),
+        Arm("s3_r1", "S³-R1's reward", "s3_r1"),
+        Arm("searchart", "SearchArt's reward", "searchart"),
         ORACLE,
     ),
     notes=(
@@ -31,9 +44,13 @@ LEADERBOARD = Table(
         "task also pays for each link, which tells the two apart.",
         "MT-GRPO needs turn rewards. It reads the task's labels of useful searches, as "
         "the oracle does, and is charged no tokens for them.",
-        "IGPO, LAPO and Shapley read the gold answer.",
-        "In training, PPO's critic starts from nothing. The audit fits it first, free "
-        "of charge.",
+        "IAPO, ProVer, ABSeeker, SCRIBE, S³-R1 and SearchArt read exact labels too, "
+        "free of charge. The first four meet a noisy judge in their own tables.",
+        "IGPO, LAPO, Shapley and SPADER read the gold answer; here there is only one.",
+        "TASPO needs hints, CAPF feedback and the two filters a pool. This task has "
+        "none of those, so they stand in their own tables alone.",
+        "In training, a critic starts from nothing. The audit fits it first, free of "
+        "charge.",
         "Every option but the learning rate is the method's default. The KL weight is "
         "the same for all, so it counts for more where advantages are not scaled.",
     ),

@@ -40,8 +40,11 @@ def latex(table: Table, raw: Raw) -> str:
 
 def grids(table: Table, raw: Raw) -> dict[str, Grid]:
     made = {measure: _training(table, raw, measure) for measure in MEASURES}
+    if table.setting.watched:
+        made["watched"] = _watched(table, raw)
     if table.paper:
-        made |= {"findings": _findings(table.paper, raw)}
+        made |= {"findings": _findings(table, table.paper, raw)}
+    if table.paper and table.paper.figures:
         made |= {"published": _published(table, table.paper, raw)}
     if table.check:
         rows = [
@@ -128,15 +131,30 @@ def _training(table: Table, raw: Raw, measure: str) -> Grid:
     return Grid(f"At equal {measure}: {amount:,}", header, rows)
 
 
-def _findings(paper: Paper, raw: Raw) -> Grid:
+def _watched(table: Table, raw: Raw) -> Grid:
+    titles = table.setting.watched
+    rows = [
+        [_label(arm)]
+        + [_interval(estimate(raw["arms"][arm.name]["updates"][n])) for n in titles]
+        for arm in table.arms
+    ]
+    return Grid("Further figures, at equal updates", ["Method", *titles.values()], rows)
+
+
+def _findings(table: Table, paper: Paper, raw: Raw) -> Grid:
     rows = []
     for claim in paper.claims:
-        for measure in MEASURES:
-            lead = paired(*(_success(raw, arm, measure) for arm in claim[:2]))
+        name = "success_at_start" if claim.at_start else claim.metric
+        respect = table.setting.watched.get(claim.metric)
+        for measure in MEASURES[:1] if claim.at_start or respect else MEASURES:
+            lead = paired(*(raw["arms"][arm.name][measure][name] for arm in claim[:2]))
             rows.append(
                 [
-                    f"{claim.better.label} beats {claim.worse.label}",
-                    measure,
+                    f"{claim.better.label} beats {claim.worse.label}"
+                    if respect is None
+                    else f"{respect}: higher for {claim.better.label} than for "
+                    f"{claim.worse.label}",
+                    "warm-start steps" if claim.at_start else measure,
                     _interval(lead, "+"),
                     f"{lead.detectable:.3f}",
                     f"{claim.effect:g}",

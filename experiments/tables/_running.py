@@ -36,6 +36,7 @@ class Job:
     ):
         self._table, self._setting, self._progress = table, table.setting, progress
         self._audit_config, self._audit_options = audit_config, audit_options
+        self._start = functools.cache(functools.partial(Start, table.setting, progress))
         folder = folder / "runs"
         self._runs = {arm.name: Runs(table.setting, arm, folder) for arm in table.arms}
         inputs = {
@@ -58,15 +59,14 @@ class Job:
     def run(self) -> dict[str, Any]:
         table, setting, extras = self._table, self._setting, self._extras
         if pending := list(filter(self._missing, table.arms)):
-            self._train(pending, self._start)
+            self._train(pending)
         if self._needs_audit():
             methods = {arm.name: arm.build() for arm in table.arms}
             report = audit(methods, self._audit_config, **self._audit_options)
             extras.add({"audit": report.to_dict()})
         if table.check and "check" not in extras.results:
-            samples = table.check.measure(
-                self._start.policy, self._start.experiment.task
-            )
+            start = self._start("")
+            samples = table.check.measure(start.policy, start.experiment.task)
             extras.add(
                 {"check": {k: [*estimate(x)[:2], len(x)] for k, x in samples.items()}}
             )
@@ -79,10 +79,6 @@ class Job:
         }
         return dataclasses.asdict(setting) | {"arms": arms} | extras.results
 
-    @functools.cached_property
-    def _start(self) -> Start:
-        return Start(self._setting, self._progress)
-
     def _missing(self, arm: Arm) -> int:
         return self._runs[arm.name].missing()
 
@@ -90,11 +86,12 @@ class Job:
         audited = self._extras.results.get("audit", {}).get("methods", {})
         return self._table.audited and not self._runs.keys() <= audited.keys()
 
-    def _train(self, arms: list[Arm], start: Start) -> None:
+    def _train(self, arms: list[Arm]) -> None:
+        starts = {arm.name: self._start(arm.imitation) for arm in arms}
         stopping, total = threading.Event(), sum(map(self._missing, arms))
 
         def train(arm: Arm) -> None:
-            runner, runs = Runner(start, arm), self._runs[arm.name]
+            runner, runs = Runner(starts[arm.name], arm), self._runs[arm.name]
             while not stopping.is_set() and (wanted := runs.wanted()):
                 reported = wanted[0].seed in self._setting.seeds
                 runs.add(wanted[0], runner.run(*wanted[0], whole_curve=reported))

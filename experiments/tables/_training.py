@@ -1,15 +1,20 @@
 """Trains one arm many times over, with the one trainer compiled once."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from credax.models._parameters import Params
 from credax.rollout import Policy
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
+from credax.training._pool import PoolFilter
 from credax.training._progress import Progress
-from credax.training._trainer import Trainer, tokens_spent
+from credax.training._trainer import Trainer, TrainState, tokens_spent
 from credax.training._warm_start import cache_folder, warm_start
 from experiments.tables._design import MEASURES, Arm, Setting
 
@@ -19,26 +24,36 @@ _TOKEN_MARKS = 4
 class Start:
     """What all the arms of a setting share: the warm start, and the evaluator."""
 
-    def __init__(self, setting: Setting, progress: Progress):
-        self.setting, self.experiment = setting, Experiment(setting.config)
+    def __init__(self, setting: Setting, progress: Progress, imitation: str = ""):
+        warm = dataclasses.replace(setting.config.warm_start, weights=imitation)
+        config = dataclasses.replace(setting.config, warm_start=warm)
+        self.setting, self.experiment = setting, Experiment(config)
         self.experiment.check()
         self.backbone, params = self.experiment.load_model()
-        if setting.config.warm_start.steps:
-            cache = cache_folder(None, setting.config.warm_start)
+        if warm.steps:
+            cache = cache_folder(None, warm)
             params = warm_start(self.experiment, self.backbone, params, cache, progress)
         self.params = params
         self._evaluate = make_evaluator(self.experiment)
+        self.evaluate_start = functools.cache(functools.partial(self.evaluate, params))
 
     @property
     def policy(self) -> Policy:
         return Policy(self.backbone.model(self.params), self.setting.config.temperature)
 
-    def success(self, params: Params, seed: int) -> float:
+    def evaluate(self, params: Params, seed: int) -> dict[str, float]:
         """On held-out episodes, which are the same for every arm at one seed."""
         results = self._evaluate(
             self.backbone.model(params), self.experiment.reseeded(seed)
         )
-        return round(float(results["success"].mean()), 4)
+        return {f"eval/{name}": float(x.mean()) for name, x in results.items()}
+
+
+class _Moment(NamedTuple):
+    updates: int
+    tokens: int
+    params: Params
+    history: list[dict[str, Any]]  # The metrics of each update so far.
 
 
 class Runner:
@@ -47,13 +62,16 @@ class Runner:
         self._experiment.check()
         experiment = self._experiment
         self._trainer = Trainer(experiment.config, experiment.task, experiment.method)
+        self._filter = PoolFilter(self._trainer, start.backbone)
+        self._begin = functools.cache(self._first_state)
 
     def run(
         self, rate: float, seed: int, measures: tuple[str, ...], *, whole_curve: bool
     ) -> dict[str, list[list[float]]]:
-        """For each measure, a curve of updates, tokens and success, or only its end.
+        """For each measure, a curve of points, or only its end.
 
-        A point is that of the last update within its mark of updates or tokens.
+        A point holds the updates, the tokens, the success and the watched metrics at
+        the last update within its mark of updates or tokens.
         """
         setting = self._start.setting
         steps, every = setting.config.steps, setting.config.eval.every
@@ -66,29 +84,58 @@ class Runner:
         }
         marks = {m: every_mark[m][0 if whole_curve else -1 :] for m in measures}
         curves: dict[str, list[list[float]]] = {measure: [] for measure in measures}
-        for (*used, params), following in itertools.pairwise(self._train(rate, seed)):
+        for now, following in itertools.pairwise(self._train(rate, seed)):
+            point: list[float] = []
             for measure, left in marks.items():
                 while left and following[MEASURES.index(measure)] > left[0]:
-                    curves[measure].append([*used, self._start.success(params, seed)])
+                    point = point or self._point(now, seed)
+                    curves[measure].append(point)
                     del left[0]
             if not any(marks.values()):
                 break
         return curves
 
-    def _train(self, rate: float, seed: int) -> Iterator[tuple[Any, ...]]:
-        """The updates made, the tokens spent and the parameters, without end."""
+    def _point(self, now: _Moment, seed: int) -> list[float]:
+        start = self._start
+        held_out = (
+            start.evaluate(now.params, seed)
+            if now.updates
+            else start.evaluate_start(seed)
+        )
+        figures = [
+            held_out[name]
+            if name.startswith("eval/")
+            else float(np.mean([row[name] for row in now.history] or 0))
+            for name in ("eval/success", *start.setting.watched)
+        ]
+        return [now.updates, now.tokens, *(round(figure, 4) for figure in figures)]
+
+    def _first_state(self, seed: int) -> tuple[TrainState, int]:
+        """With the tokens that a filter on the pool cost."""
         start, experiment = self._start, self._experiment.reseeded(seed)
-        config, trainer, spent = experiment.config, self._trainer, 0
-        state = trainer.init(
+        state = self._trainer.init(
             experiment.key(Stream.METHOD), start.backbone, start.params
         )
-        pace = rate / config.optimizer.learning_rate
+        if state.pool is None:
+            return state, 0
+        key, quiet = experiment.key(Stream.SELECT), Progress(quiet=True)
+        state, counts = self._filter.apply(key, state, quiet)
+        return state, int(counts["tokens/filter"])
+
+    def _train(self, rate: float, seed: int) -> Iterator[_Moment]:
+        """Without end."""
+        start, experiment = self._start, self._experiment.reseeded(seed)
+        config, (state, spent) = experiment.config, self._begin(seed)
+        pace, history = rate / config.optimizer.learning_rate, []
         for done in itertools.count():
-            yield done, spent, state.learner.params
+            yield _Moment(done, spent, state.learner.params, list(history))
             key, problems = experiment.inputs(
                 Stream.TRAIN, experiment.task, done + 1, config.batch_size
             )
-            state, metrics = trainer.update(key, start.backbone, state, problems, pace)
+            state, metrics = self._trainer.update(
+                key, start.backbone, state, problems, pace
+            )
             if not (tokens := int(tokens_spent(metrics))):
                 raise ValueError(f"{config.method} counts no tokens; see Probes.spend")
             spent += tokens
+            history.append({name: metrics.get(name) for name in start.setting.watched})

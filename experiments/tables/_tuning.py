@@ -18,11 +18,12 @@ class Wanted(NamedTuple):
 
 
 class Runs:
-    """Each stored run is a curve of updates, tokens and success, for one measure."""
+    """Each stored run is one measure's curve; see `Runner.run`."""
 
     def __init__(self, setting: Setting, arm: Arm, folder: Path):
         self._setting = setting
         inputs = describe(setting, arm) | {"token_budget": setting.token_budget}
+        inputs["watched"] = list(setting.watched)
         self._store = Store(folder / setting.name / f"{arm.name}.json", inputs)
 
     def add(self, run: Wanted, curves: dict[str, Any]) -> None:
@@ -47,12 +48,14 @@ class Runs:
     def summary(self, measure: str) -> dict[str, Any]:
         rate = self._best_rate(measure)
         curves = self._curves(measure, rate, self._setting.seeds)
+        watched = enumerate(self._setting.watched, 3)
         return {
             "tuning": self._tuning(measure),
             "rate": rate,
             "success": curves[:, -1, 2].tolist(),
+            "success_at_start": curves[:, 0, 2].tolist(),
             "mean_curve": curves.mean(0).round(4).tolist(),
-        }
+        } | {name: curves[:, -1, column].tolist() for column, name in watched}
 
     def _lacking(
         self, rates: dict[float, tuple[str, ...]], seeds: tuple[int, ...]

@@ -6,7 +6,7 @@ import numpy as np
 from credax import methods
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
-from experiments.tables._design import Arm, Check, Claim, Paper, Table
+from experiments.tables._design import Check, Claim, Paper, Table
 from experiments.tables._hops import GRPO, HOPS, IGPO, LAPO, ORACLE
 
 _KINDS = ("useful", "redundant", "misleading", "useless")
@@ -33,18 +33,12 @@ def gains_by_kind(policy: Policy, task: Task) -> dict[str, np.ndarray]:
     return {name: samples for name, samples in means.items() if len(samples) > 1}
 
 
-def _variant(name: str, label: str, **options: object) -> Arm:
-    return Arm(f"lapo_{name}", f"LAPO, {label}", "lapo", options, cost=LAPO.cost)
-
-
-FORWARD = _variant("forward", "forward", direction="forward")
-UNGATED = _variant("ungated", "no gate", gate=False)
-NEITHER = _variant(
-    "forward_ungated", "forward, no gate", direction="forward", gate=False
-)
+FORWARD = LAPO.variant("forward", "forward", direction="forward")
+UNGATED = LAPO.variant("ungated", "no gate", gate=False)
+NEITHER = FORWARD.variant("ungated", "no gate", gate=False)
 SHUFFLED = LAPO.shuffled()
 
-ABLATION = Table(
+TABLE = Table(
     name="lapo",
     title="LAPO's ablation",
     setting=HOPS,

@@ -1,0 +1,43 @@
+"""ABSeeker's turn scores, in training and as weights of the warm start."""
+
+import dataclasses
+
+from experiments.tables._design import Arm, Claim, Paper, Table
+from experiments.tables._hops import GRPO, HOPS, ORACLE
+
+
+def _after_weighted_start(arm: Arm) -> Arm:
+    weighted = arm.variant("weighted_start", "after ABC-SFT")
+    return dataclasses.replace(weighted, imitation="abseeker")
+
+
+ABSEEKER = Arm("abseeker", "ABSeeker", "abseeker")
+NOISY = ABSEEKER.with_noisy_judge()
+SFT, BOTH = _after_weighted_start(GRPO), _after_weighted_start(ABSEEKER)
+
+TABLE = Table(
+    name="abseeker",
+    title="ABSeeker: credit from clues",
+    setting=HOPS,
+    arms=(GRPO, ABSEEKER, NOISY, SFT, BOTH, ORACLE),
+    paper=Paper(
+        citation="Lu, Ye et al., ABSeeker, arXiv:2608.05102",
+        measured="Qwen3.5-4B on BrowseComp, percent",
+        figures={SFT.name: "33.5 (second-hand)", BOTH.name: "37.3"},
+        fidelity="follows the paper's code",
+        claims=(
+            Claim(ABSEEKER, GRPO),
+            Claim(NOISY, GRPO),
+            Claim(SFT, GRPO, at_start=True),
+            Claim(BOTH, SFT),
+        ),
+    ),
+    notes=(
+        "The clues are the chain's entities. A first sighting is a find, and the "
+        "answer is graded exactly.",
+        "ABC-SFT is a second warm start on the same demonstrations, weighted by those "
+        "scores. Before any training the paper has 30.8 for it and 28.5 without "
+        "(second-hand). Each warm start was made once, so the interval between the two "
+        "covers only the held-out episodes.",
+    ),
+)

@@ -1,0 +1,46 @@
+"""Training with feedback on drafts, with and without CAPF's lower credit."""
+
+import dataclasses
+
+from experiments.tables._design import Arm, Claim, Paper, Table
+from experiments.tables._hops import GRPO, ORACLE, hops_with
+
+CAPF = Arm("capf", "CAPF", "capf", task_options={"feedback": True})
+FULL = CAPF.variant("full", "full credit", retention=1.0)
+UNAIDED = Arm("centred", "Centred rewards, no feedback", "dr_grpo")
+AIDED = dataclasses.replace(
+    GRPO.variant("feedback", "with feedback"), task_options=CAPF.task_options
+)
+
+TABLE = Table(
+    name="capf",
+    title="CAPF: feedback in training only",
+    setting=hops_with(
+        "hops_drafts",
+        {"draft_rate": 0.5, "max_searches": 6},
+        36_000,
+        {"train/success": "Rewarded rollouts in training"},
+    ),
+    arms=(GRPO, AIDED, UNAIDED, CAPF, FULL, ORACLE),
+    paper=Paper(
+        citation="Chen et al., CAPF, arXiv:2606.01830",
+        measured="Qwen3-4B, mean exact match in percent on seven QA sets",
+        figures={"grpo": "44.7 (outcome only)", "capf": "48.5"},
+        fidelity="after the paper",
+        reconstructed=True,
+        claims=(
+            Claim(CAPF, GRPO),
+            Claim(CAPF, UNAIDED),
+            Claim(CAPF, UNAIDED, metric="train/success"),
+            Claim(CAPF, FULL),
+        ),
+    ),
+    notes=(
+        "The demonstrator has half its answers checked first. A check uses up a turn, "
+        "so there is one more than on plain hops. It says whether the draft is right, "
+        "and if not, which link is missing.",
+        "Checks cannot be sampled in evaluation, nor in the arms without feedback.",
+        "Centred rewards are CAPF's rule when nothing is asked, so that arm differs "
+        "from CAPF only in the feedback.",
+    ),
+)

@@ -1,0 +1,90 @@
+"""S³-R1 and SearchArt, on a pool with shortcut and unanswerable questions."""
+
+import dataclasses
+
+from experiments.tables._design import Arm, Claim, Paper, Table
+from experiments.tables._hops import GRPO, ORACLE, hops_with
+
+_ORIGINAL = 16
+POOL = hops_with(
+    "hops_pool",
+    {
+        "pool_size": 96,
+        "shallow_questions": _ORIGINAL,
+        "shortcut_rate": 0.25,
+        "unanswerable_rate": 0.25,
+    },
+    34_000,
+    {"train/tied_groups": "Groups with tied returns"},
+)
+_NOTES = (
+    "The pool has 16 sound questions of three hops, and 80 more of three or four, of "
+    "which about a quarter give their answer away and a quarter lack a link. Held-out "
+    "questions are fresh and sound.",
+    "The filter runs once for each seed. Its tokens count towards the budget, but the "
+    "scripted solver is free.",
+)
+
+
+def _original_only(arm: Arm) -> Arm:
+    arm = arm.variant("original", "the 16 alone")
+    return dataclasses.replace(arm, task_options={"pool_size": _ORIGINAL})
+
+
+RECALL = Arm("s3_r1", "With recall", "s3_r1")
+BOTH = RECALL.variant("filtered", "filtered", filter=True)
+FILTERED = Arm(
+    "outcome_filtered", "GRPO, filtered", "s3_r1", {"weight": 0, "filter": True}
+)
+FEW, FEW_RECALL = _original_only(GRPO), _original_only(RECALL)
+
+S3_R1 = Table(
+    name="s3_r1",
+    title="S³-R1: recall and filtered questions",
+    setting=POOL,
+    arms=(GRPO, FEW, FILTERED, RECALL, FEW_RECALL, BOTH, ORACLE),
+    paper=Paper(
+        citation="Goel et al., S³-R1, arXiv:2605.01248",
+        measured="up to 10% over the baselines out of domain. We had only the abstract",
+        figures={},
+        fidelity="after the paper",
+        reconstructed=True,
+        claims=(
+            Claim(RECALL, GRPO),
+            Claim(FEW_RECALL, FEW),
+            Claim(BOTH, FILTERED),
+            Claim(FILTERED, GRPO),
+            Claim(FILTERED, FEW),
+            Claim(BOTH, FEW),
+        ),
+    ),
+    notes=(*_NOTES, "The 80 stand for the paper's synthetic questions."),
+)
+
+RAW = Arm("searchart", "SearchArt", "searchart")
+SIFTED = RAW.variant("filtered", "filtered", filter=True)
+
+SEARCHART = Table(
+    name="searchart",
+    title="SearchArt: a ladder of solvers",
+    setting=POOL,
+    arms=(GRPO, RAW, SIFTED, ORACLE),
+    paper=Paper(
+        citation="Mei, Yu et al., SearchArt, arXiv:2607.24850",
+        measured=(
+            "Qwen3.5-27B reaches 70.06 on BrowseComp and 74.39 on BrowseComp-ZH with "
+            "the whole recipe. We had no figures for the filter alone"
+        ),
+        figures={},
+        fidelity="follows reports of the paper",
+        claims=(
+            Claim(RAW, GRPO),
+            Claim(SIFTED, RAW),
+            Claim(RAW, SIFTED, metric="train/tied_groups"),
+        ),
+    ),
+    notes=(
+        *_NOTES,
+        "The KL term is that of the other arms, where DAPO has none.",
+    ),
+)

@@ -1,0 +1,38 @@
+"""SCRIBE under judges as steady as those that the paper measured."""
+
+from experiments.tables._design import Arm, Claim, Paper, Table
+from experiments.tables._hops import GRPO, HOPS, ORACLE
+
+
+def noise_for(agreement: float) -> float:
+    """At which two readings of one of four grades agree so often."""
+    return round(0.75 * (1 - ((4 * agreement - 1) / 3) ** 0.5), 3)
+
+
+SCRIBE = Arm("scribe", "SCRIBE", "scribe")
+STEADY = SCRIBE.variant("steady", "93.7% agreement", noise=noise_for(0.937))
+UNSTEADY = SCRIBE.variant("unsteady", "71.8% agreement", noise=noise_for(0.718))
+
+TABLE = Table(
+    name="scribe",
+    title="SCRIBE: the worth of a steady judge",
+    setting=HOPS,
+    arms=(GRPO, SCRIBE, STEADY, UNSTEADY, ORACLE),
+    paper=Paper(
+        citation="Jiang and Ferraro, SCRIBE, arXiv:2601.03555",
+        measured="Qwen3-4B-Instruct-2507 on BFCL v4, percent",
+        figures={
+            STEADY.name: "51.3 (SCRIBE)",
+            UNSTEADY.name: "44.6 (a judge without rubrics)",
+        },
+        fidelity="follows reports of the paper",
+        claims=(Claim(STEADY, UNSTEADY), Claim(SCRIBE, GRPO), Claim(UNSTEADY, GRPO)),
+    ),
+    notes=(
+        "Each turn is a subgoal, of searching or of answering, and has an exact grade. "
+        "The two noisy judges agree with themselves as often as the paper's did with "
+        "and without rubrics.",
+        "This tests only what a steadier reward is worth. That rubrics steady a "
+        "language model cannot be shown without one.",
+    ),
+)
