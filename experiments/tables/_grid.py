@@ -8,6 +8,7 @@ _LATEX = {
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
 }
+_LATEX |= {"φ": r"$\phi$", "³": "$^3$"}
 _LATEX |= {"±": r"$\pm$", "<": "$<$", ">": "$>$", "|": "$|$"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 

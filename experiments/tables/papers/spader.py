@@ -11,8 +11,8 @@ TABLE = Table(
     title="SPADER: many answers",
     setting=hops_with(
         "hops_answers",
-        {"num_answers": 4, "min_hops": 1, "max_hops": 2, "max_searches": 7},
-        40_000,
+        {"num_answers": 3, "min_hops": 2, "max_hops": 3, "max_searches": 7},
+        50_000,
         {
             "eval/answer_recall": "Recall of the answer",
             "eval/rare_finds": "Rare answers found",

@@ -1,0 +1,37 @@
+"""From the stored runs to their page."""
+
+from typing import Any
+
+import numpy as np
+import scipy.stats
+
+from experiments._pages import render
+from experiments.mdps._agents import BATCH
+from experiments.mdps._studies import STUDIES, Study
+from experiments.tables._grid import Grid
+
+_PUBLISHED = ["Published", "1,000", "100%", "", "about 58%", "about 5%"]
+
+
+def grids(results: dict[str, Any]) -> dict[str, Grid]:
+    made: dict[str, Grid] = {}
+    for study in STUDIES:
+        grid = made.setdefault(
+            study.task, Grid(study.task, ["Setting", "Runs", *study.agents], [])
+        )
+        cells = (_cell(study, results[study.name(agent)]) for agent in study.agents)
+        grid.rows.append([study.label, f"{study.runs:,}", *cells])
+    made["fork"].rows.insert(0, _PUBLISHED)
+    return made
+
+
+def page(results: dict[str, Any]) -> str:
+    return render("mdps.md", grids=grids(results))
+
+
+def _cell(study: Study, converged: list[int]) -> str:
+    updates = np.array(converged)
+    test = scipy.stats.binomtest(int((updates > 0).sum()), len(updates))
+    low, high = test.proportion_ci(method="wilson")
+    episodes = np.where(updates > 0, updates * BATCH, study.episodes).mean()
+    return f"{test.statistic:.0%} ({low:.0%}-{high:.0%}); {episodes:,.0f}"
