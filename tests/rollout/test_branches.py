@@ -35,8 +35,8 @@ def test_a_fork_repeats_the_past_and_draws_its_own_future(name, tokenizer):
     past = original.token_mask & (original.turn < turns[:, None, None])
     assert not (past & (forks.tokens != original.tokens)).any()
     for fact, values in forks.info.items():
-        before = np.arange(values.shape[-1]) < turns[:, None]
-        assert not (before & (values != original.info[fact])).any()
+        before = np.arange(task.spec.max_turns) < turns[:, None]
+        assert not np.asarray(values != original.info[fact])[:, :, before].any()
     np.testing.assert_array_equal(forks.tokens[:, :, -1], played.tokens)
     assert (forks.tokens[:, :, 1] != forks.tokens[:, :, 2]).any()
     if name == "team":
@@ -57,6 +57,17 @@ def replayed(task, group_size=8, **masks):
     played, replays, log_prob, spent = (jax.jit(run) if task.jittable else run)(policy)
     np.testing.assert_allclose(replays.log_prob, log_prob, atol=1e-4)
     return played, replays, spent["replay"]
+
+
+def test_fresh_luck_starts_with_the_first_action_that_differs():
+    played, replays, _ = replayed(
+        Relay(chatter=1), 32, redrawn=[[False, True, False]], fresh_luck=True
+    )
+    actions = [e.actions(1)[0].ids[..., 1, 0] for e in (played, replays[:, :, 0])]
+    differs = np.asarray(actions[0] != actions[1])
+    new_luck = replays.info["luck"][:, :, 0] != played.info["luck"]
+    assert differs.any() and not differs.all()
+    np.testing.assert_array_equal(new_luck, differs[..., None] & (np.arange(3) > 0))
 
 
 @pytest.mark.parametrize("name", ["hops", "text"])

@@ -127,3 +127,39 @@ def test_evaluation_asks_other_questions_of_the_same_index(task, tokenizer):
     assert respond(task.held_out, query)[0] == respond(task, query)[0]
     with pytest.raises(ValueError, match="eval_files must be held out"):
         small_qa(tokenizer, eval_files=QA_OPTIONS["train_files"])
+
+
+def test_recall_counts_a_gold_paragraph_once_and_hits_mark_the_answer(task):
+    state, seen = task.reset(KEY, 0).state, []
+    for query in ("lighthouse", "lighthouse", "fishing"):
+        action = Tokens.of(task.encode(f"<search>{query}</search>"))
+        step = task.step(KEY, state._replace(turn=0), action)
+        state = step.state
+        seen.append((step.info["recall"], step.info["useful"], *step.info["hits"]))
+    assert seen == [(0.5, True, False), (0, False, False), (0.5, True, True)]
+
+
+def test_only_the_tag_pair_is_executed(task):
+    thought, pair = (
+        task.encode("<think> hm </think>\n"),
+        task.encode("<search> a </search>"),
+    )
+    info = task.step(KEY, task.reset(KEY, 0).state, Tokens.of(thought + pair)).info
+    assert np.flatnonzero(info["executed"]).tolist() == [
+        len(thought) + n for n in range(len(pair))
+    ]
+    assert not respond(task, "hm")[1].info["executed"].any()
+
+
+def test_a_draft_is_verified_in_training_only(tokenizer):
+    task = small_qa(tokenizer, feedback=True)
+    heard, step = respond(task, "<check> Marrow Hill </check>")
+    assert "wrong" in heard and "found: 2." in heard and "Wend" not in heard
+    assert step.info["feedback"] and not step.done
+    heard, step = respond(task, "<check> silver wend </check>")
+    assert "is right" in heard and step.reward == 0
+    prompts = [
+        t.decode(t.reset(KEY, 0).observation.tolist()) for t in (task, task.held_out)
+    ]
+    assert ["<check>" in prompt for prompt in prompts] == [True, False]
+    assert respond(task.held_out, "<check> x </check>")[1].info["malformed"]

@@ -1,0 +1,11 @@
+"""IAPO on `hops`, with the task's own graph of influence."""
+
+from ml_collections import ConfigDict
+
+from credax.cli import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.method = "iapo"
+    return config
