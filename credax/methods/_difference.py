@@ -36,7 +36,9 @@ class DifferenceRewards(Method):
     ) -> Credit:
         mask = trajectory.turn_mask
         each_turn = jnp.eye(mask.shape[-1], dtype=bool)
-        replays = probes.replay(key, trajectory, **{self.change: each_turn})
+        replays = probes.replay(
+            key, trajectory, fresh_luck=False, **{self.change: each_turn}
+        )
         return Credit.from_turns(
             trajectory,
             difference_rewards(trajectory.returns, replays.returns, mask),

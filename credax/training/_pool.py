@@ -18,10 +18,12 @@ class PoolFilter:
 
     def apply(
         self, key: jax.Array, state: TrainState, progress: Progress
-    ) -> tuple[TrainState, dict[str, float]]:
+    ) -> tuple[TrainState, dict[str, int]]:
         """The state with the pool that was kept, and what to log of that."""
         config, size = self._trainer.config, self._trainer.task.spec.num_problems or 0
-        batches = np.split(np.arange(size), range(0, size, config.batch_size)[1:])
+        batches = jnp.split(
+            jnp.arange(size), list(range(0, size, config.batch_size))[1:]
+        )
         results = [
             self._ask(jax.random.fold_in(key, n), self._backbone, state, batches[n - 1])
             for n in progress.track("filter", 0, len(batches))

@@ -120,13 +120,14 @@ class Runner:
             return state, 0
         key, quiet = experiment.key(Stream.SELECT), Progress(quiet=True)
         state, counts = self._filter.apply(key, state, quiet)
-        return state, int(counts["tokens/filter"])
+        return state, counts["tokens/filter"]
 
     def _train(self, rate: float, seed: int) -> Iterator[_Moment]:
         """Without end."""
         start, experiment = self._start, self._experiment.reseeded(seed)
         config, (state, spent) = experiment.config, self._begin(seed)
-        pace, history = rate / config.optimizer.learning_rate, []
+        pace = rate / config.optimizer.learning_rate
+        history: list[dict[str, Any]] = []
         for done in itertools.count():
             yield _Moment(done, spent, state.learner.params, list(history))
             key, problems = experiment.inputs(

@@ -16,7 +16,12 @@ from experiments.tables import TABLES
 from tests.support import QA_OPTIONS, ROOT
 
 CONFIGS = ROOT / "experiments/configs"
-QWEN = {"vocab_size": 151_936, "num_layers": 36, "head_dim": 128}
+QWEN = {
+    "vocab_size": 151_936,
+    "num_layers": 36,
+    "head_dim": 128,
+    "max_positions": 32_768,
+}
 ARCHITECTURES = {
     "Qwen/Qwen2.5-3B-Instruct": (
         TransformerConfig(

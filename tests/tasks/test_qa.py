@@ -112,7 +112,7 @@ def test_demonstrations_need_room_and_gold_chains(tokenizer, tmp_path):
         '{"question": "Why \\ud83d?", "answer": "So", "context": [["A", ["b"]]]}'
     )
     task = small_qa(tokenizer, train_files=(str(path),))
-    assert task.provides == {"gold"}
+    assert task.provides == {"gold", "hint"}
     assert "Why ??" in task.decode(task.reset(KEY, 0).observation.tolist())
 
 

@@ -203,10 +203,9 @@ class Hops(Task):
         """A search for each link, with its true result."""
         named = jnp.arange(1, self.max_hops + self.num_answers)
         hop = jnp.minimum(named, state.hops)
-        columns = [state.chain[hop - 1], FACT, hop_token(hop), state.chain[named]]
-        turns = jnp.stack(
-            jnp.broadcast_arrays(*[SEARCH] * (not self.terse), *columns), -1
-        )
+        action = [jnp.full_like(hop, SEARCH), state.chain[hop - 1]]
+        result = [jnp.full_like(hop, FACT), hop_token(hop), state.chain[named]]
+        turns = jnp.stack(action[self.terse :] + result, -1)
         count = state.hops + self.num_answers - 1
         return Tokens(turns.ravel(), count * turns.shape[-1])
 

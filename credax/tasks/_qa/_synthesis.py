@@ -73,5 +73,5 @@ def _ranked(questions: list[Question]) -> list[Question]:
     )
     # A digest breaks ties, so that the first few are not all of one letter.
     digests = [hashlib.sha256(q.text.encode()).hexdigest() for q in questions]
-    order = np.lexsort((digests, -measures.spread, -measures.depth))
+    order = np.lexsort([digests, *-np.array([measures.spread, measures.depth])])
     return [questions[index] for index in order]
