@@ -131,7 +131,7 @@ def test_the_documented_judged_method_trains(tmp_path, monkeypatch):
 )
 def test_every_option_is_documented(cls, page):
     def names(cls):
-        for field in filter(lambda field: field.init, dataclasses.fields(cls)):
+        for field in dataclasses.fields(cls):
             yield from (
                 names(field.type)
                 if dataclasses.is_dataclass(field.type)

@@ -55,6 +55,12 @@ def total(trajectory: Trajectory, fact: str) -> jax.Array:
 
 
 def succeeded(trajectory: Trajectory) -> jax.Array:
-    """By the task's `success`, or else by the return."""
-    known = "success" in trajectory.info
-    return (total(trajectory, "success") if known else trajectory.returns) > 0
+    """By a full `success`, if the task reports that, and else by a positive return."""
+    if "success" in trajectory.info:
+        return total(trajectory, "success") > 1 - 1e-4
+    return trajectory.returns > 0
+
+
+def marked(trajectory: Trajectory, fact: str) -> jax.Array:
+    """The turns that have a fact, `[B, G, T]`; none, if the task does not report it."""
+    return trajectory.turn_mask & (trajectory.info.get(fact, 0) != 0)

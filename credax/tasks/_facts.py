@@ -10,7 +10,7 @@ from credax.tasks._task import Task
 from credax.trajectory import Tokens
 
 
-def check_info(reader: object, task: Task, *names: str) -> None:
+def check_info(reader: object, task: Task, *names: str) -> dict[str, Any]:
     """Learns what a task reports by taking one step with an empty action."""
 
     def step() -> dict[str, Any]:
@@ -20,8 +20,10 @@ def check_info(reader: object, task: Task, *names: str) -> None:
         state = task.batched(task.reset)(keys, zero).state
         return task.batched(task.step)(keys, state, nothing).info
 
-    if missing := set(names) - set(jax.eval_shape(step) if task.jittable else step()):
+    info = jax.eval_shape(step) if task.jittable else step()
+    if missing := set(names) - set(info):
         raise InputError(
             f"{type(reader).__name__} needs the task's info to have "
             f"{', '.join(sorted(missing))}, which {task._name}'s lacks"
         )
+    return info

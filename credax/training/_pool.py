@@ -32,7 +32,7 @@ class PoolFilter:
         if not kept.any():
             raise InputError(
                 f"{config.method} kept none of the {size} problems; loosen its filter "
-                "or turn it off"
+                "or turn it off, in a new work folder"
             )
         progress.say(f"{config.method} kept {kept.sum()} of {size} problems")
         tokens = sum(int(spent) for _, spent in results)

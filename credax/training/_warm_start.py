@@ -11,6 +11,7 @@ import jax
 
 import credax
 from credax._environment import cache_root
+from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
 from credax.rollout import Policy, Probes, demonstrate
 from credax.training._batches import Batch
@@ -18,7 +19,7 @@ from credax.training._checkpoints import Checkpoints
 from credax.training._config import WarmStartConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import Learner, check_progress, jit_if_possible
-from credax.training._objectives import imitation_loss, token_weights
+from credax.training._objectives import Metrics, imitation_loss, token_weights
 from credax.training._progress import Progress
 
 
@@ -45,10 +46,10 @@ def warm_start(
         task, imitation_loss, config.optimizer, experiment.config.micro_batch_size
     )
 
-    def examples(key: jax.Array, problems: jax.Array) -> Batch:
+    def examples(key: jax.Array, problems: jax.Array) -> tuple[Batch, Metrics]:
         # Unrestricted, like pretraining: the model learns which tokens are legal.
         trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
-        weights = token_weights(trajectory, task.spec)
+        weights, counts = token_weights(trajectory, task.spec), {}
         if weigher := experiment.weigher:
             policy = Policy(backbone.model(params))
             probes = Probes(
@@ -58,14 +59,18 @@ def warm_start(
                 jax.random.fold_in(key, 2**31), probes, trajectory
             )
             weights *= trajectory.to_tokens(by_turn)
-        return Batch.of(trajectory, weights=weights)
+            counts = {f"judge/{name}": x for name, x in probes.judge_counts.items()}
+        return Batch.of(trajectory, weights=weights), counts
 
     make_batch = jit_if_possible(task, examples)
     learn = jit_if_possible(task, learner.step)
 
     def batch(step: int) -> Batch:
         inputs = experiment.inputs(Stream.WARM_START, task, step, config.batch_size)
-        return make_batch(*inputs)
+        demonstrations, counts = make_batch(*inputs)
+        if failures := describe_failures(counts):
+            progress.say(f"warm start, step {step}: {failures}")
+        return demonstrations
 
     name = _cache_key(experiment, backbone.frozen | params, batch(1))
     folder = cache / "warm_start" / name
@@ -105,8 +110,8 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
         ],
     ]
     if experiment.weigher:
-        weights_of_batch = first_batch.per_token["weights"].tolist()
-        ingredients.append([repr(experiment.weigher), repr(experiment.judge)])
-        ingredients.append(weights_of_batch)
+        judge = [config["judge"], config["judge_options"].get("model")]
+        scores = first_batch.per_token["weights"].tolist()
+        ingredients.append([repr(experiment.weigher), judge, scores])
     text = json.dumps(ingredients, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

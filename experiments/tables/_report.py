@@ -18,16 +18,15 @@ Raw = dict[str, Any]
 def page(table: Table, raw: Raw, curves: str) -> str:
     """The Markdown page; `curves` is the picture's path from it."""
     oracle = next(arm for arm in table.arms if arm.method == "oracle")
-    room = {
-        m: _interval(
-            paired(_success(raw, oracle, m), _success(raw, table.arms[0], m)), "+"
-        )
+    leads = {
+        m: paired(_success(raw, oracle, m), _success(raw, table.arms[0], m))
         for m in MEASURES
     }
     return render(
         "table.md",
         table=table,
-        room=room,
+        room={measure: _interval(lead, "+") for measure, lead in leads.items()},
+        has_room=leads["updates"].mean > 0,
         raw=raw,
         grids=grids(table, raw),
         curves=curves,

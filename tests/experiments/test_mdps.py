@@ -32,7 +32,7 @@ def episodes_of(mdp, chance_of_one, count):
 )
 def test_returns_are_those_that_the_paper_states(mdp, chance_of_one, expected):
     mdp, _, episodes = episodes_of(mdp, chance_of_one, 4000)
-    returns = np.asarray(mdp.discount @ episodes.reward)
+    returns = np.asarray(mdp.discount @ episodes.reward, float)
     assert returns.mean() == pytest.approx(expected, abs=1e-4 + returns.std() / 20)
 
 

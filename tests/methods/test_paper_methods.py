@@ -267,6 +267,32 @@ def test_rewards_mix_the_outcome_with_grades_or_recall(episodes, method, weights
     )
 
 
+def test_searchart_pays_for_an_episode_without_a_malformed_turn(episodes):
+    sloppy = jnp.zeros_like(episodes.turn_mask).at[:, 0, 0].set(True)
+    changed = dataclasses.replace(
+        episodes, reward=0 * episodes.reward, info=episodes.info | {"malformed": sloppy}
+    )
+    credit, _ = assign(methods.SearchArt(step_weight=0), changed)
+    expected = episodes.turn_mask * standardised(1.0 * (np.arange(8) > 0))
+    np.testing.assert_allclose(credit.turn_credit, expected, atol=1e-3)
+
+
+@dataclasses.dataclass(frozen=True)
+class LikesAnswers(ExactJudge):
+    def decide(self, key, task, trajectory, criterion, where):
+        verdicts = super().decide(key, task, trajectory, criterion, where)
+        if criterion.fact != "grade":
+            return verdicts
+        grade = 3 if "its answering" in criterion.question else 1
+        return dataclasses.replace(verdicts, choice=grade * where)
+
+
+def test_scribe_grades_each_turn_by_its_own_skills_rubric(episodes):
+    credit, _ = assign(methods.SCRIBE(), episodes, judge=LikesAnswers())
+    expected = episodes.turn_mask + 2 * episodes.info["answered"]
+    np.testing.assert_array_equal(credit.evidence["grade"], expected)
+
+
 def test_searchart_drops_tied_groups_from_the_loss(episodes):
     tied = episodes[np.arange(6)[:, None], np.arange(8) * (np.arange(6)[:, None] > 0)]
     weights = assign(methods.SearchArt(), tied)[0].weights
@@ -295,6 +321,36 @@ def test_the_filters_drop_unanswerable_questions_and_searchart_shortcuts(cls):
     # This policy seldom solves even a shortcut, so S³-R1 does not find it too easy.
     dropped = (state.gap >= 0) | ((state.hops == 0) & (cls is methods.SearchArt))
     assert 5 < dropped.sum() < 35 and kept.tolist() == (~dropped).tolist()
+
+
+@pytest.mark.parametrize(
+    ("cls", "knows_all", "wins", "kept"),
+    [
+        (methods.SearchArt, False, 4, True),
+        (methods.SearchArt, False, 5, False),
+        (methods.SearchArt, True, 0, False),
+        (methods.S3R1, True, 7, True),
+        (methods.S3R1, True, 8, False),
+    ],
+)
+def test_the_filters_drop_what_is_too_easy(episodes, cls, knows_all, wins, kept):
+    class Scripted(PerfectReader):
+        def play(self, key, group_size):
+            success = (jnp.arange(8) < wins)[:, None] & episodes.info["answered"]
+            return dataclasses.replace(episodes, info={"success": success})
+
+        def rescore(self, *arguments):
+            return super().rescore(*arguments) * (not knows_all)
+
+    task = Hops(rumour_rate=0, miss_rate=0, haste=0, distraction=0)
+    probes = Scripted(POLICY, task, jnp.arange(6), group_size=1)
+    assert cls().select(KEY, probes).tolist() == [kept] * 6
+
+
+def test_a_label_of_the_wrong_shape_is_refused():
+    [criterion] = methods.ABSeeker(label="uses").criteria
+    with pytest.raises(ValueError, match="uses must be one number for each turn"):
+        ExactJudge().check(TASK, criterion)
 
 
 def test_the_reader_sees_the_prompt_the_evidence_and_the_lead_in(episodes):

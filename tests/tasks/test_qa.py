@@ -139,6 +139,11 @@ def test_recall_counts_a_gold_paragraph_once_and_hits_mark_the_answer(task):
     assert seen == [(0.5, True, False), (0, False, False), (0.5, True, True)]
 
 
+def test_an_answer_past_the_cut_is_no_hit(tokenizer):
+    step = respond(small_qa(tokenizer, passage_tokens=8), "<search>fishing</search>")[1]
+    assert step.info["found_gold"] and not step.info["hits"].any()
+
+
 def test_only_the_tag_pair_is_executed(task):
     thought, pair = (
         task.encode("<think> hm </think>\n"),

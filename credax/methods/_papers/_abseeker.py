@@ -11,7 +11,7 @@ from credax.credit import abseeker_advantages, abseeker_weights
 from credax.credit._masked import last
 from credax.credit._papers._abseeker import POOLS
 from credax.judges import Criterion
-from credax.methods._labels import Judged, succeeded
+from credax.methods._labels import Judged, succeeded, total
 from credax.methods._method import Credit
 from credax.rollout import Probes
 from credax.trajectory import Trajectory
@@ -28,8 +28,9 @@ class ABSeeker(Judged):
     """Trains on turn scores alone; see `credax.abseeker_advantages`.
 
     The clues are the task's `evidence`, where the paper has an agent recover them. The
-    judge names one event a turn, and a failure is neutral. The last turn scores 2 for a
-    success and otherwise 0. `warm_start.weights=abseeker` gives the paper's ABC-SFT.
+    judge names one event a turn, and a failure is neutral. The last turn scores twice
+    the success. That is the paper's rubric: its code also marks down malformed turns
+    and ignored clues. `warm_start.weights=abseeker` gives the paper's ABC-SFT.
 
     Attributes:
         gamma: The discount per turn.
@@ -81,5 +82,7 @@ class ABSeeker(Judged):
         [event], final = self.criteria, last(trajectory.turn_mask)
         choice = self._ask(key, probes, trajectory, event, ~final).choice
         scores = jnp.array(list(_SCORES.values()))[choice]
-        scores = jnp.where(final, 2.0 * succeeded(trajectory)[..., None], scores)
+        known = "success" in trajectory.info
+        right = total(trajectory, "success") if known else succeeded(trajectory)
+        scores = jnp.where(final, 2.0 * right[..., None], scores)
         return jnp.where(trajectory.turn_mask, scores, 0.0)

@@ -7,6 +7,7 @@ import jax
 
 from credax._options import check_range
 from credax.credit import capf_advantages
+from credax.methods._labels import marked
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
 from credax.trajectory import Trajectory
@@ -35,7 +36,7 @@ class CAPF(Method):
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
     ) -> Credit:
         mask = trajectory.turn_mask
-        calls = mask & (trajectory.info.get("feedback", 0) != 0)
+        calls = marked(trajectory, "feedback")
         advantages = capf_advantages(
             trajectory.returns, calls, mask, retention=self.retention
         )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from credax._options import InputError, check_fields, check_range
 from credax.credit import grpo_advantages, s3r1_keep, searchart_keep
-from credax.methods._labels import succeeded, total
+from credax.methods._labels import marked, succeeded, total
 from credax.methods._method import Credit, Method
 from credax.methods._papers._solvers import (
     best_demonstration,
@@ -127,7 +127,7 @@ class SearchArt(_Filtering):
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
     ) -> Credit:
-        malformed = trajectory.turn_mask & (trajectory.info.get("malformed", 0) != 0)
+        malformed = marked(trajectory, "malformed")
         tidy = (total(trajectory, "answered") > 0) & ~malformed.any(-1)
         rewards = trajectory.returns + self.format_weight * tidy
         rewards += self.step_weight * total(trajectory, "recall")

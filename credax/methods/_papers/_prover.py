@@ -10,7 +10,7 @@ from credax._options import check_choice, check_fields
 from credax.credit import dr_grpo_advantages, prover_advantages, prover_source
 from credax.credit._masked import last
 from credax.judges import Criterion
-from credax.methods._labels import Judged, succeeded
+from credax.methods._labels import Judged, marked, succeeded
 from credax.methods._method import Credit
 from credax.rollout import Probes
 from credax.trajectory import Trajectory
@@ -20,7 +20,7 @@ from credax.trajectory import Trajectory
 class ProVer(Judged):
     """Adds a verified gain in success to a few turns; see `credax.prover_advantages`.
 
-    A segment holds no malformed turn, and not the last.
+    A segment holds no malformed or failed call, and not the last.
 
     Attributes:
         proposer: `judge` takes the last run of turns that the judge marks; unlike the
@@ -64,7 +64,8 @@ class ProVer(Judged):
         groups = jnp.arange(len(index))[:, None]
         source = trajectory[groups, index[:, None]]
         allowed = source.turn_mask & ~last(source.turn_mask)
-        allowed &= (index >= 0)[:, None, None] & (source.info.get("malformed", 0) == 0)
+        allowed &= ~marked(source, "malformed") & ~marked(source, "tool_errors")
+        allowed &= (index >= 0)[:, None, None]
 
         if self.proposer == "judge":
             [pivotal] = self.criteria

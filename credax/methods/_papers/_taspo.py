@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from credax._options import InputError, check_range
 from credax.credit import taspo_advantages, taspo_shifts
 from credax.credit._masked import pooled
-from credax.methods._labels import succeeded
+from credax.methods._labels import marked, succeeded
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
 from credax.tasks import Task
@@ -26,9 +26,9 @@ class TASPO(Method):
     turns count alike.
 
     Attributes:
-        strength: From 0, which is GRPO, to 1.
+        strength: From 0, which leaves GRPO's advantages, to 1.
         temperature: The shift in log-probability that counts as large.
-        per_token: The paper's ablation: a weight for each token, and not for each turn.
+        per_token: The paper's ablation: a weight for each token, reasoning included.
     """
 
     needs: ClassVar[frozenset[str]] = frozenset({"hint"})
@@ -51,6 +51,7 @@ class TASPO(Method):
     ) -> Credit:
         mask, returns = trajectory.turn_mask, trajectory.returns
         guides, guided = _guides(trajectory)
+        guided &= ~marked(trajectory, "malformed").any(-1)
         hinted = probes.hinted_log_prob(trajectory, guides, guided)
         hinted = jnp.where(guided[..., None, None], hinted, jnp.nan)
 

@@ -93,7 +93,8 @@ class Hops(Task):
     shallow_questions: int = 0
     shortcut_rate: float = 0.0
     unanswerable_rate: float = 0.0
-    _phase: str = dataclasses.field(default="training", init=False, repr=False)
+
+    _phase = "training"  # No option: `held_out` and `for_warm_start` set it on a copy.
 
     def __post_init__(self) -> None:
         check_fields(
@@ -224,7 +225,7 @@ class Hops(Task):
     def _remedies(self) -> dict[str, str]:
         return {
             "hint": "set task_options.hint_rate",
-            "feedback": "set task_options.feedback",
+            "feedback": "set task_options.feedback, and draft_rate to have it shown",
         }
 
     @property

@@ -14,6 +14,11 @@ def parse(text: str, verbs: tuple[str, ...]) -> tuple[str | None, str]:
     return (match[1], match[2].strip()) if match else (None, "")
 
 
+def without_headings(documents: str) -> str:
+    """So that the answer "2" is not found in "Doc 2"."""
+    return re.sub(r"^Doc \d+\(Title:", "", documents, flags=re.MULTILINE)
+
+
 def feedback(right: bool, missing: int) -> str:
     """Says how far the search has come, and nothing of the answer."""
     verdict = "The draft is right." if right else "The draft is wrong."

@@ -17,9 +17,10 @@ _Path = tuple[Fact, ...]
 def synthesise_questions(questions: Iterable[Question]) -> list[Question]:
     """Asks for the end of every path of 2 to 4 hops through the questions' `facts`.
 
-    A hop is followed only if the facts give it one object, and a question that holds
-    its answer is dropped. The wording is a template: "What is the father of the
-    director of Devotion?" A question's gold paragraphs are its facts' sources.
+    A hop is followed only if the facts give it one object, and its subject has no
+    namesake among them. A question that holds its answer is dropped. The wording is a
+    template: "What is the father of the director of Devotion?" A question's gold
+    paragraphs are its facts' sources.
 
     Returns:
         The deepest first, and of those the ones whose sources are spread most evenly;
@@ -27,9 +28,11 @@ def synthesise_questions(questions: Iterable[Question]) -> list[Question]:
     """
     facts = sorted({fact for question in questions for fact in question.facts})
     hops = collections.Counter(fact[:2] for fact in facts)
+    pages = {(fact.subject, fact.source.title) for fact in facts}
+    namesakes = collections.Counter(subject for subject, _ in pages)
     links = collections.defaultdict(list)
     for fact in facts:
-        if hops[fact[:2]] == 1:
+        if hops[fact[:2]] == namesakes[fact.subject] == 1:
             links[fact.subject].append(fact)
 
     def extend(path: _Path) -> Iterator[_Path]:

@@ -114,18 +114,21 @@ class QA(TextTask):
             + self.max_searches * turn
             + self.max_action_tokens,
             num_problems=len(self._questions),
-            stop=StopRule.at_strings([f"</{v}>" for v in self._verbs], self.tokenizer),
+            stop=self._stop_rule(),
         )
 
     @functools.cached_property
     def held_out(self) -> "QA":
         questions = self._eval_questions
-        return self._with_pool(
+        twin = self._with_pool(
             len(questions),
             _questions=questions,
             _retriever=self._retriever,
             feedback=False,
         )
+        if self.feedback:
+            vars(twin)["spec"] = dataclasses.replace(twin.spec, stop=twin._stop_rule())
+        return twin
 
     @property
     def provides(self) -> frozenset[str]:
@@ -162,6 +165,7 @@ class QA(TextTask):
             "exact_match": answered * exact_match(argument, question.answers),
             "f1": answered * f1_score(argument, question.answers),
         }
+        shown = _protocol.without_headings(self.decode(self._documents(passages)))
         info = {
             "success": scores["exact_match"],
             "f1": scores["f1"],
@@ -170,9 +174,7 @@ class QA(TextTask):
             "found_gold": gold.any(),
             "useful": new.any(),
             "recall": new.sum() / size,
-            "hits": np.array(
-                [any(mentions(p.text, question.answers) for p in passages)]
-            ),
+            "hits": np.array([mentions(shown, question.answers)]),
             "malformed": verb is None,
             "executed": self._executed(action),
         }
@@ -271,6 +273,9 @@ class QA(TextTask):
         found[: len(question.chain)] = [gold[:end] in seen for gold in question.chain]
         return found
 
+    def _stop_rule(self) -> StopRule:
+        return StopRule.at_strings([f"</{v}>" for v in self._verbs], self.tokenizer)
+
     @property
     def _verbs(self) -> tuple[str, ...]:
         return ("search", "answer") + ("check",) * self.feedback
@@ -292,11 +297,15 @@ class QA(TextTask):
 
     def _information(self, passages: list[Passage]) -> list[int]:
         """Cuts passages rather than the whole, so that the closing tag survives."""
-        ids, closing = map(self.encode, _protocol.INFORMATION)
+        opening, closing = map(self.encode, _protocol.INFORMATION)
+        return opening + self._documents(passages) + closing
+
+    def _documents(self, passages: list[Passage]) -> list[int]:
+        ids = []
         for number, (title, text) in enumerate(passages, 1):
             line = "\n" * (number > 1) + f"Doc {number}(Title: {title}) {text}"
             ids += self.encode(line)[: self.passage_tokens]
-        return ids + closing
+        return ids
 
     @functools.cached_property
     def _questions(self) -> list[Question]:

@@ -24,7 +24,7 @@ TABLE = Table(
         citation="Lu, Ye et al., ABSeeker, arXiv:2608.05102",
         measured="Qwen3.5-4B on BrowseComp, percent",
         figures={SFT.name: "33.5 (second-hand)", BOTH.name: "37.3"},
-        fidelity="follows the paper's code",
+        fidelity="follows the paper's code, with the paper's rubric",
         claims=(
             Claim(ABSEEKER, GRPO),
             Claim(NOISY, GRPO),

@@ -11,8 +11,8 @@ TABLE = Table(
     title="SPADER: many answers",
     setting=hops_with(
         "hops_answers",
-        {"num_answers": 3, "min_hops": 2, "max_hops": 3, "max_searches": 7},
-        50_000,
+        {"num_answers": 4, "min_hops": 1, "max_hops": 2, "max_searches": 7},
+        40_000,
         {
             "eval/answer_recall": "Recall of the answer",
             "eval/rare_finds": "Rare answers found",
@@ -39,5 +39,8 @@ TABLE = Table(
         "1, 1/2, 1/3 and 1/4; the last two are rare. Success is the answer's F1.",
         "The only way to find a rare answer is to search again, so the premium can "
         "teach persistence here, but not variety.",
+        "The oracle's labels count a search that finds nothing new against it, so it "
+        "stops early and is no guide to the room here. Nor did it lead GRPO on the one "
+        "other setting that we tried, with three answers and longer chains.",
     ),
 )
