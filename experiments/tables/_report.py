@@ -112,7 +112,7 @@ def _training(table: Table, raw: Raw, measure: str) -> Grid:
     for arm in table.arms:
         result, success = raw["arms"][arm.name][measure], _success(raw, arm, measure)
         lead = paired(success, _success(raw, baseline, measure))
-        updates, tokens, _ = result["mean_curve"][-1]
+        updates, tokens, *_ = result["mean_curve"][-1]
         rows.append(
             [
                 _label(arm),
