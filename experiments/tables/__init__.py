@@ -4,7 +4,6 @@ from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables.papers import (
     abseeker,
     capf,
-    counterfactual_shapley,
     iapo,
     lapo,
     pools,
@@ -28,6 +27,5 @@ TABLES = {
         scribe.TABLE,
         pools.S3_R1,
         pools.SEARCHART,
-        counterfactual_shapley.TABLE,
     )
 }

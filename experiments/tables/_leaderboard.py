@@ -1,9 +1,8 @@
 """Every single-agent method that plain `hops` allows."""
 
 from experiments.tables._design import Arm, Table
-from experiments.tables._hops import DR_GRPO, GRPO, HOPS, IGPO, LAPO, ORACLE, PPO
+from experiments.tables._hops import DR_GRPO, GRPO, HOPS, IGPO, LAPO, ORACLE
 from experiments.tables.papers.abseeker import ABSEEKER
-from experiments.tables.papers.counterfactual_shapley import PHI_PPO
 from experiments.tables.papers.iapo import IAPO
 from experiments.tables.papers.prover import PROVER
 from experiments.tables.papers.scribe import SCRIBE
@@ -19,7 +18,7 @@ LEADERBOARD = Table(
         DR_GRPO,
         Arm("rloo", "RLOO", "rloo"),
         Arm("turn_rloo", "Turn RLOO", "turn_rloo"),
-        PPO,
+        Arm("ppo", "PPO with a critic", "ppo", cost=1.8),
         Arm("gigpo", "GiGPO", "gigpo"),
         IGPO,
         MT_GRPO,
@@ -33,7 +32,7 @@ LEADERBOARD = Table(
         PROVER,
         ABSEEKER,
         SCRIBE,
-        PHI_PPO,
+        Arm("phi_ppo", "Counterfactual Shapley", "counterfactual_shapley", cost=2.5),
         Arm("spader", "SPADER", "spader"),
         Arm("s3_r1", "S³-R1's reward", "s3_r1"),
         Arm("searchart", "SearchArt's reward", "searchart"),

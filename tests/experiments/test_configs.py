@@ -48,7 +48,7 @@ ARCHITECTURES = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(TABLES.keys() - {"leaderboard"}))
+@pytest.mark.parametrize("name", [*list(TABLES)[1:], "counterfactual_shapley"])
 def test_each_paper_has_a_config_that_fits_its_task(name):
     experiment = Experiment(resolve(read_config_file(str(CONFIGS / f"{name}.py")), {}))
     experiment.check()
