@@ -30,41 +30,82 @@ from credax.credit._reinforce import (
     whiten,
 )
 from credax.credit._returns import GAE, gae, returns_to_go
+from credax.credit._teams._blame import blame_labels, first_error, message_rewards
+from credax.credit._teams._c3 import c3_advantages
+from credax.credit._teams._ccpo import (
+    CCPOHistory,
+    ccpo_advantages,
+    ccpo_bonus_advantages,
+    ccpo_voting_advantages,
+    sepo_advantages,
+)
+from credax.credit._teams._dac import (
+    dac_generator_rewards,
+    dac_hard_positives,
+    dac_searcher_rewards,
+)
+from credax.credit._teams._ilr import ilr_cooperates, ilr_rewards
+from credax.credit._teams._marginal import (
+    rerun_estimates,
+    rerun_probabilities,
+    routing_probabilities,
+    routing_rewards,
+)
+from credax.credit._teams._sharp import sharp_advantages
 from credax.credit._turn_rloo import turn_rloo_advantages
 
 __all__ = [
     "GAE",
+    "CCPOHistory",
     "EvidenceMeasures",
     "abseeker_advantages",
     "abseeker_weights",
+    "blame_labels",
+    "c3_advantages",
     "capf_advantages",
+    "ccpo_advantages",
+    "ccpo_bonus_advantages",
+    "ccpo_voting_advantages",
     "coma_advantages",
     "counterfactual_coalitions",
     "counterfactual_shapley",
+    "dac_generator_rewards",
+    "dac_hard_positives",
+    "dac_searcher_rewards",
     "difference_rewards",
     "dr_grpo_advantages",
+    "first_error",
     "gae",
     "gigpo_advantages",
     "grpo_advantages",
     "iapo_advantages",
     "igpo_advantages",
     "igpo_gains",
+    "ilr_cooperates",
+    "ilr_rewards",
     "lapo_advantages",
     "lapo_process_credit",
+    "message_rewards",
     "monte_carlo_advantages",
     "mt_grpo_advantages",
     "prover_advantages",
     "prover_source",
     "reinforce_pp_advantages",
     "reinforce_pp_baseline_advantages",
+    "rerun_estimates",
+    "rerun_probabilities",
     "returns_to_go",
     "rloo_advantages",
+    "routing_probabilities",
+    "routing_rewards",
     "s3r1_keep",
     "s3r1_recall_gains",
     "scribe_rewards",
     "scribe_route",
     "searchart_keep",
     "searchart_measures",
+    "sepo_advantages",
+    "sharp_advantages",
     "spader_advantages",
     "spader_rewards",
     "taspo_advantages",

@@ -2,5 +2,6 @@
 
 from credax.losses._aggregation import aggregation_weights
 from credax.losses._policy import clipped_surrogate, kl_penalty
+from credax.losses._preference import dpo_loss
 
-__all__ = ["aggregation_weights", "clipped_surrogate", "kl_penalty"]
+__all__ = ["aggregation_weights", "clipped_surrogate", "dpo_loss", "kl_penalty"]

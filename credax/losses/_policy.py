@@ -9,7 +9,7 @@ from credax._options import check_choice
 from credax.credit._masked import mean
 
 KL_ESTIMATORS = ("k1", "k2", "k3")
-RATIOS = ("token", "sequence")
+RATIOS = ("token", "sequence", "trace")
 _MAX_LOG_RATIO = 20.0
 _MAX_K3 = 10.0
 
@@ -34,6 +34,8 @@ def clipped_surrogate(
     so a sequence is clipped whole. Each token keeps its own gradient (GSPO-token), so
     advantages may differ by turn. With one advantage per sequence and `sequence_mean`
     aggregation, loss and gradient are GSPO's. Its clips are tiny: 3e-4 and 4e-4.
+    With `ratio="trace"` the exponent is the sum, and `sequence_sum` gives the gradient
+    of one clipped term for each sequence, as in SHARP.
 
     Args:
         log_prob: Of the sampled tokens under the current policy, shape `[..., L]`.
@@ -43,7 +45,7 @@ def clipped_surrogate(
         clip_low: How far below 1 the ratio may fall.
         clip_high: How far above 1 it may rise; DAPO uses 0.28.
         dual_clip: If given, above 1: caps the loss at `-dual_clip * A` where `A < 0`.
-        ratio: `token`, or `sequence` for GSPO.
+        ratio: `token`, `sequence` for GSPO, or `trace`.
 
     Returns:
         Float32 losses, shape `[..., L]`. Masked tokens have loss and gradient exactly
@@ -133,7 +135,10 @@ def log_ratio(new: jax.Array, old: jax.Array, mask: jax.Array, ratio: str) -> ja
     if ratio == "token":
         return own
     fixed = jax.lax.stop_gradient
-    return fixed(mean(own, mask)) + (own - fixed(own))
+    whole = mean(own, mask)
+    if ratio == "trace":
+        whole = _clamped(own.sum(-1, where=mask, keepdims=True), jnp.zeros(()))
+    return fixed(whole) + (own - fixed(own))
 
 
 def _clamped(new: jax.Array, old: jax.Array) -> jax.Array:
