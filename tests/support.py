@@ -34,6 +34,18 @@ QA_OPTIONS = {
     "max_action_tokens": 40,
     "prompt": "Write <answer> Silver Wend </answer> or search. {question}",
 }
+QA_TEAM_OPTIONS = {
+    "train_files": QA_OPTIONS["train_files"],
+    "eval_files": QA_OPTIONS["eval_files"],
+    "top_k": 1,
+    "passage_tokens": 48,
+    "max_action_tokens": 32,
+}
+MATH_OPTIONS = {
+    "train_files": (str(FIXTURES / "math/train.jsonl"),),
+    "eval_files": (str(FIXTURES / "math/dev.jsonl"),),
+    "max_action_tokens": 24,
+}
 SMALL_HOPS = Hops(
     num_entities=4,
     min_hops=1,

@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import re
+from collections.abc import Collection
 from typing import Any
 
 import jax
@@ -43,6 +45,25 @@ def split_model(model: Transformer) -> tuple[Backbone, Params]:
         else:
             params[_name(path)] = variable[...].astype(jnp.float32)
     return Backbone(frozen, graph, tuple(variables)), params
+
+
+def with_own_copies(params: Params, roles: Collection[int]) -> Params:
+    """Adds a copy of every array for each role, named like `role1/norm/weight`."""
+    return params | {f"role{r}/{name}": x for r in roles for name, x in params.items()}
+
+
+def owner(name: str) -> int | None:
+    """The role whose own copy an array is; None for a shared one."""
+    return int(match[1]) if (match := re.match(r"role(\d+)/", name)) else None
+
+
+def own_copies(params: Params) -> dict[int, Params]:
+    """The copies by role, under the arrays' plain names."""
+    copies: dict[int, Params] = {}
+    for name, array in params.items():
+        if (role := owner(name)) is not None:
+            copies.setdefault(role, {})[name.partition("/")[2]] = array
+    return copies
 
 
 def digest(params: Params) -> str:

@@ -97,7 +97,7 @@ def sample(
 
     # The last context token is left to the loop, which needs its hidden state.
     last = jnp.maximum(context.length - 1, 0)
-    cache = _catch_up(model, context.ids, jnp.where(alive, last, 0), cache, chunk_size)
+    cache = catch_up(model, context.ids, jnp.where(alive, last, 0), cache, chunk_size)
     cache = cache._replace(length=jnp.where(alive, last, cache.length))
 
     def draw(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -134,7 +134,8 @@ def sample(
     return Sample(tokens, log_prob, cache)
 
 
-def _catch_up(
+@functools.partial(jax.jit, static_argnames="chunk_size")
+def catch_up(
     model: Transformer, ids: jax.Array, until: jax.Array, cache: Cache, chunk_size: int
 ) -> Cache:
     """Reads each row up to `until`, in chunks of one shape."""

@@ -1,9 +1,18 @@
 """Playing episodes, and the probes that gather evidence about them."""
 
+from credax.rollout._coalitions import coalition_returns
 from credax.rollout._enumerated import Enumerated
 from credax.rollout._play import demonstrate, play
 from credax.rollout._policy import Policy
 from credax.rollout._probes import Probes
 from credax.rollout._tree import Tree
 
-__all__ = ["Enumerated", "Policy", "Probes", "Tree", "demonstrate", "play"]
+__all__ = [
+    "Enumerated",
+    "Policy",
+    "Probes",
+    "Tree",
+    "coalition_returns",
+    "demonstrate",
+    "play",
+]

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from credax.models import Cache, empty_cache, sample
+from credax.models._sampling import catch_up
 from credax.rollout._policy import Policy
 from credax.tasks import Task
 from credax.trajectory import Tokens
@@ -37,40 +38,67 @@ class PolicyActor(NamedTuple):
 
     policy: Policy
     task: Task
+    known: list[Cache] | None = None  # What it has read before the episodes start.
 
     def start(self, episodes: int) -> list[Cache]:
         spec = self.task.spec
-        return [
+        return self.known or [
             empty_cache(self.policy.model, episodes, spec.max_length)
             for _ in spec.roles
         ]
 
+    def read(self, contexts: Tokens) -> list[Cache]:
+        """The memory of having read `[N, C, L]` tokens."""
+        spec, episodes, memory = self.task.spec, len(contexts.ids), {}
+        for model, own in self.policy._readers(spec.roles):
+            ids, until = (x.swapaxes(0, 1)[own] for x in contexts)
+            cache = catch_up(
+                model,
+                ids.reshape(-1, spec.max_length),
+                until.ravel(),
+                empty_cache(model, until.size, spec.max_length),
+                self._chunk_size,
+            )
+            for place, context in enumerate(own):
+                rows = slice(place * episodes, (place + 1) * episodes)
+                memory[context] = jax.tree.map(lambda x, rows=rows: x[rows], cache)
+        return [memory[context] for context in sorted(memory)]
+
     def act(
         self, memory: list[Cache], view: View
     ) -> tuple[list[Cache], Tokens, jax.Array]:
+        spec, memory = self.task.spec, list(memory)
+        written: Any = None
+        for model, own in self.policy._readers(spec.roles):
+            theirs, cache = jnp.isin(view.context, own), memory[own[0]]
+            for context in own[1:]:
+                cache = where(view.context == context, memory[context], cache)
+            result = sample(
+                view.keys,
+                model,
+                view.tokens,
+                cache,
+                max_tokens=spec.max_action_tokens,
+                temperature=self.policy.temperature,
+                stop=spec.stop,
+                legal=view.legal,
+                active=view.active & theirs,
+                chunk_size=self._chunk_size,
+            )
+            for context in own:  # An idle row's cache comes back as it was.
+                memory[context] = (
+                    where(view.context == context, result.cache, memory[context])
+                    if len(own) > 1
+                    else result.cache
+                )
+            written = where(theirs, result[:2], written) if written else result[:2]
+        return memory, written[0], written[1]
+
+    @property
+    def _chunk_size(self) -> int:
+        """About one turn's worth, so that short turns read little padding."""
         spec = self.task.spec
-        cache = memory[0]
-        for index, other in enumerate(memory[1:], 1):
-            cache = where(view.context == index, other, cache)
-        result = sample(
-            view.keys,
-            self.policy.model,
-            view.tokens,
-            cache,
-            max_tokens=spec.max_action_tokens,
-            temperature=self.policy.temperature,
-            stop=spec.stop,
-            legal=view.legal,
-            active=view.active,
-            # About one turn's worth, so that short turns read little padding.
-            chunk_size=min(max(spec.max_length // spec.max_turns, 1), _MAX_CHUNK),
-        )
-        if len(memory) == 1:
-            return [result.cache], result.tokens, result.log_prob
-        memory = [
-            where(view.context == i, result.cache, old) for i, old in enumerate(memory)
-        ]
-        return memory, result.tokens, result.log_prob
+        return min(max(spec.max_length // spec.max_turns, 1), _MAX_CHUNK)
 
 
 class Demonstrator(NamedTuple):
@@ -85,6 +113,7 @@ class Demonstrator(NamedTuple):
         action = self.task.batched(self.task.demonstrate, view.active)(
             view.keys, view.state
         )
+        action = where(view.active, action, jax.tree.map(jnp.zeros_like, action))
         return None, action, jnp.zeros(action.ids.shape)
 
 

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from credax._options import InputError
-from credax.rollout._actors import PolicyActor
-from credax.rollout._play import Edits, Script, Start, play_episodes
+from credax.rollout._actors import Actor, Demonstrator, PolicyActor
+from credax.rollout._play import Edits, Script, Start, play_and_remember
 from credax.rollout._policy import Policy
 from credax.tasks import Task
-from credax.trajectory import Trajectory
+from credax.trajectory import Tokens, Trajectory
 
 
 def fork(
@@ -24,13 +24,16 @@ def fork(
 
 def replay(
     key: jax.Array,
-    policy: Policy,
+    policy: Policy | None,
     task: Task,
     trajectory: Trajectory,
     fresh_luck: bool,
     **masks: Any,
 ) -> tuple[Trajectory, jax.Array]:
-    """The same for replays `[B, G, M]`, under the masks of `Edits` that are given."""
+    """The same for replays `[B, G, M]`, under the masks of `Edits` that are given.
+
+    Without a policy, the task's demonstrator plays.
+    """
     batch, spec = trajectory.truncated.shape, task.spec
     widths = dict.fromkeys(("silenced", "redrawn"), spec.max_turns)
     widths["silenced_roles"] = max(spec.roles) + 1
@@ -55,7 +58,7 @@ def replay(
         },
     )
 
-    role = jnp.take_along_axis(trajectory.role, trajectory.context, -1)[..., None, :]
+    role = trajectory.speakers[..., None, :]
     changed = edits.silenced | edits.redrawn
     changed |= jnp.take_along_axis(edits.silenced_roles, role, -1)
     turns = jnp.where(changed.any(-1), changed.argmax(-1), spec.max_turns)
@@ -69,7 +72,7 @@ def _keys(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def _branch(
-    policy: Policy,
+    policy: Policy | None,
     task: Task,
     trajectory: Trajectory,
     turns: jax.Array,
@@ -89,7 +92,15 @@ def _branch(
         (jnp.where(played, turns, spec.max_turns), keys, edits),
     )
 
-    def play_chunk(chunk: jax.Array) -> Trajectory:
+    actor = Demonstrator(task) if policy is None else PolicyActor(policy, task)
+    # In a team most contexts outlast a change, so their tokens are read only once.
+    team = actor if isinstance(actor, PolicyActor) and max(spec.roles) else None
+    if team:
+        kept = _kept(episodes, turns.reshape(size, count), edits)
+        caches = team.read(Tokens(episodes.tokens, kept.max(1)))
+        kept = kept.reshape(size * count, -1)
+
+    def play_chunk(chunk: jax.Array) -> tuple[Trajectory, jax.Array]:
         def source(field: Any) -> Any:
             return jax.tree.map(lambda x: x[chunk // count], field)
 
@@ -100,15 +111,42 @@ def _branch(
             turns[chunk],
             source(episodes.rollout_key),
             jax.tree.map(lambda x: x[chunk], edits),
+            source(episodes) if team else None,
         )
-        return play_episodes(PolicyActor(policy, task), task, start, script=script)
+        player: Actor = actor
+        if team:
+            pairs = zip(source(caches), kept[chunk].T, strict=True)
+            player = team._replace(known=[c._replace(length=n) for c, n in pairs])
+        branches, memory = play_and_remember(player, task, start, script=script)
+        if not team:
+            return branches, branches.token_mask.sum((-2, -1))
+        grown = jnp.stack([cache.length for cache in memory], -1) - kept[chunk]
+        return branches, (grown + (grown > 0)).sum(-1)  # The last token is not cached.
 
     # Chunks are as large as the batch. Those that branch alike skip the same turns.
     order = jnp.argsort(turns, stable=True)
     chunks = order.reshape(count, size)
     if task.jittable:
-        branches = jax.lax.map(play_chunk, chunks)
+        results = jax.lax.map(play_chunk, chunks)
     else:
-        branches = jax.tree.map(lambda *x: jnp.stack(x), *map(play_chunk, chunks))
-    branches = branches[jnp.divmod(jnp.argsort(order).reshape(shape), size)]
-    return branches, branches.token_mask.sum((-2, -1)).sum(where=played)
+        results = jax.tree.map(lambda *x: jnp.stack(x), *map(play_chunk, chunks))
+    places = jnp.divmod(jnp.argsort(order).reshape(shape), size)
+    branches, read = (result[places] for result in results)
+    shared = sum(cache.length.sum() for cache in caches) if team else 0
+    return branches, read.sum(where=played) + shared
+
+
+@jax.jit
+def _kept(episodes: Trajectory, turns: jax.Array, edits: Edits | None) -> jax.Array:
+    """How much of each context is read ahead for each branch, `[N, F, C]`.
+
+    That is what precedes the branch, of the contexts that wrote after it. The last
+    token is left out, since the sampler reads that itself.
+    """
+    turn, start = episodes.turn[:, None], turns[..., None, None]
+    before = (episodes.token_mask[:, None] & (turn < start)).sum(-1)
+    writes = (episodes.action_mask[:, None] & (turn >= start)).any(-1)
+    if edits is not None:
+        silent = edits.silenced_roles.reshape(*turns.shape, -1)
+        writes &= ~jnp.take_along_axis(silent, episodes.role[:, None], -1)
+    return jnp.where(writes, jnp.maximum(before - 1, 0), 0)

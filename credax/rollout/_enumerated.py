@@ -87,6 +87,10 @@ class Enumerated(Task):
         return self.task.vocabulary
 
     @property
+    def role_names(self) -> Sequence[str]:
+        return self.task.role_names
+
+    @property
     def _name(self) -> str:
         return self.task._name
 

@@ -109,6 +109,7 @@ class Script(NamedTuple):
     turns: jax.Array  # How many are repeated, `[N]`.
     rollout_key: jax.Array  # The task's luck in those turns, `[N]`.
     edits: Edits | None = None
+    source: Trajectory | None = None  # If given, a turn that is as it was is repeated.
 
 
 class Carry(NamedTuple):
@@ -155,6 +156,17 @@ def play_episodes(
     driver: Driver | None = None,
     script: Script | None = None,
 ) -> Trajectory:
+    return play_and_remember(actor, task, start, driver, script)[0]
+
+
+def play_and_remember(
+    actor: Actor,
+    task: Task,
+    start: Start,
+    driver: Driver | None = None,
+    script: Script | None = None,
+) -> tuple[Trajectory, Any]:
+    """The episodes, and the actor's memory at their end."""
     spec, episodes = task.spec, len(start.problem)
     first = _tidy(task, task.batched(task.reset)(start.reset_key, start.problem))
     transcript = Transcript.empty(episodes, len(spec.roles), spec.max_length)
@@ -184,7 +196,7 @@ def play_episodes(
         truncated=~carry.done,
         **start._asdict(),
         **jax.tree.map(lambda x: x.swapaxes(0, 1), turns),
-    )
+    ), carry.memory
 
 
 def play_turn(
@@ -204,19 +216,22 @@ def play_turn(
         rollout_keys = jnp.where(scripted, script.rollout_key, rollout_keys)
     taken, acts = carry.turns_taken[episodes, role], alive
     policy_keys, task_keys = _turn_keys(rollout_keys, role, taken)
+    seen = Tokens(
+        transcript.tokens[episodes, context], transcript.length[episodes, context]
+    )
     edits = None if script is None else script.edits
-    if edits is not None:
+    if script is not None and edits is not None:
         fresh_policy_keys, fresh_task_keys = _turn_keys(edits.key, role, taken)
         redrawn = edits.redrawn[:, turn]
         fresh = redrawn | (edits.fresh_luck & ~carry.on_script)
         policy_keys = jnp.where(fresh, fresh_policy_keys, policy_keys)
         acts &= ~edits.silenced[:, turn] & ~edits.silenced_roles[episodes, role]
         scripted |= carry.on_script & acts & ~redrawn
+        if script.source is not None:
+            facing = (context, taken, seen, carry.legal)
+            scripted |= acts & ~fresh & _as_it_was(script.source, turn, *facing)
     acts &= ~scripted
 
-    seen = Tokens(
-        transcript.tokens[episodes, context], transcript.length[episodes, context]
-    )
     view = View(policy_keys, carry.state, context, seen, carry.legal, acts)
     memory, action, log_prob = actor.act(carry.memory, view)
     on_script = carry.on_script
@@ -261,6 +276,27 @@ def _turn_keys(key: jax.Array, role: jax.Array, count: jax.Array) -> list[jax.Ar
     fold = jax.random.fold_in
     streams = (fold(key, _POLICY_STREAM), fold(key, _TASK_STREAM))
     return [fold(fold(stream, role), count) for stream in streams]
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(0, None, 0, 0, 0, 0))
+def _as_it_was(
+    source: Trajectory,
+    turn: jax.Array,
+    context: jax.Array,
+    taken: jax.Array,
+    seen: Tokens,
+    legal: jax.Array | None,
+) -> jax.Array:
+    """Whether sampling would only give the recorded action again."""
+    roles = source.speakers
+    earlier = (roles == roles[turn]) & (jnp.arange(len(roles)) < turn)
+    same = source.turn_mask[turn] & (source.context[turn] == context)
+    same &= earlier.sum() == taken  # So the key is the same.
+    same &= _same(seen, Tokens(source.tokens[context], source.turn_starts[turn]))
+    if source.legal is not None:
+        same &= jnp.all(source.legal[turn] == legal)
+    return same
 
 
 def _same(first: Tokens, second: Tokens) -> jax.Array:

@@ -1,14 +1,18 @@
 """The policy: a model and how it is sampled, for acting and for the loss alike."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from credax._options import InputError
 from credax.models import Transformer
+from credax.models._parameters import Backbone, Params, own_copies
 from credax.models._transformer import pick
-from credax.trajectory import Trajectory
+from credax.trajectory import PER_TOKEN, Trajectory
 
 
 class ActionScores(NamedTuple):
@@ -21,18 +25,28 @@ class ActionScores(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Policy:
-    """A transformer and its sampling temperature. Every role shares the one model.
+    """A transformer and its sampling temperature.
 
     Attributes:
-        model: The transformer.
+        model: The transformer of every role that has none of its own.
         temperature: 0 always takes the likeliest token, and is for evaluation only.
+        own: By role, the transformers of the others. All have one architecture.
     """
 
     model: Transformer
     temperature: float = dataclasses.field(default=1.0, metadata={"static": True})
+    own: dict[int, Transformer] = dataclasses.field(default_factory=dict, hash=False)
+
+    def model_of(self, role: int) -> Transformer:
+        """The transformer that a role reads and writes with."""
+        return self.own.get(role, self.model)
 
     def score_actions(
-        self, trajectory: Trajectory, *, max_actions: int | None = None
+        self,
+        trajectory: Trajectory,
+        *,
+        max_actions: int | None = None,
+        roles: Sequence[int] | None = None,
     ) -> ActionScores:
         """Reads recorded episodes again, differentiably, as the sampler saw them.
 
@@ -40,10 +54,46 @@ class Policy:
             trajectory: Episodes with any leading axes.
             max_actions: A bound on the action tokens of one context. The output head
                 runs on that many places rather than on all `L`.
+            roles: The task's `spec.roles`; needed if any role has its own model.
 
         Returns:
             The `log_prob` and `entropy` of each action token, `[..., C, L]` each.
         """
+        legal = trajectory.legal
+        legal = None if legal is None else _legal_by_token(trajectory, legal)
+        if not self.own:
+            return self._score(self.model, trajectory, legal, max_actions)
+        if roles is None:
+            raise InputError("roles have their own models; pass roles=task.spec.roles")
+        scores = ActionScores(*jnp.zeros((2, *trajectory.tokens.shape)))
+        for model, contexts in self._readers(roles):
+            rows = {n: getattr(trajectory, n)[..., contexts, :] for n in PER_TOKEN}
+            part = self._score(
+                model,
+                dataclasses.replace(trajectory, **rows),
+                None if legal is None else legal[..., contexts, :, :],
+                max_actions,
+            )
+            scores = jax.tree.map(
+                lambda whole, x, c=contexts: whole.at[..., c, :].set(x), scores, part
+            )
+        return scores
+
+    def _readers(self, roles: Sequence[int]) -> list[tuple[Transformer, np.ndarray]]:
+        """Each model that is in use, with the contexts that it reads."""
+        owners = np.array([role if role in self.own else -1 for role in roles])
+        return [
+            (self.model_of(role), np.flatnonzero(owners == role))
+            for role in np.unique(owners).tolist()
+        ]
+
+    def _score(
+        self,
+        model: Transformer,
+        trajectory: Trajectory,
+        legal: jax.Array | None,
+        max_actions: int | None,
+    ) -> ActionScores:
         shape = trajectory.tokens.shape
         tokens, real, acted = (
             field.reshape(-1, shape[-1])
@@ -55,14 +105,10 @@ class Policy:
         )
         rows = jnp.arange(len(tokens))[:, None]
         places = jnp.argsort(~acted, axis=-1, stable=True)[:, :max_actions]
-        legal = None
-        if trajectory.legal is not None:
-            legal = _legal_by_token(trajectory, trajectory.legal).reshape(
-                *tokens.shape, -1
-            )
-            legal = legal[rows, places]
-        log_probs = self.model.log_probs(
-            self.model.encode(tokens, real)[rows, places - 1],
+        if legal is not None:
+            legal = legal.reshape(*tokens.shape, -1)[rows, places]
+        log_probs = model.log_probs(
+            model.encode(tokens, real)[rows, places - 1],
             temperature=self.temperature or 1.0,
             legal=legal,
         )
@@ -77,6 +123,11 @@ class Policy:
             ),
             entropy=put_back(-(jnp.exp(log_probs) * log_probs).sum(-1)),
         )
+
+
+def policy_of(backbone: Backbone, params: Params, temperature: float = 1.0) -> Policy:
+    own = {role: backbone.model(x) for role, x in own_copies(params).items()}
+    return Policy(backbone.model(params), temperature, own)
 
 
 def _legal_by_token(trajectory: Trajectory, legal: jax.Array) -> jax.Array:

@@ -4,13 +4,19 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from credax._options import InputError
 from credax.judges import Criterion, ExactJudge, Judge, Verdicts
 from credax.rollout._branches import fork, replay
 from credax.rollout._counterfactuals import answer_context
 from credax.rollout._hints import hinted_log_prob
 from credax.rollout._play import play
 from credax.rollout._policy import Policy
-from credax.rollout._rescore import rescore_in_chunks, rescore_on_tree
+from credax.rollout._rescore import (
+    next_token_probs,
+    rescore_actions,
+    rescore_in_chunks,
+    rescore_on_tree,
+)
 from credax.tasks import Gold, Task
 from credax.trajectory import Tokens, Trajectory
 
@@ -38,6 +44,7 @@ class Probes:
         *,
         group_size: int,
         judge: Judge | None = None,
+        reference: Policy | None = None,
     ):
         self.policy = policy
         self.task = task
@@ -46,6 +53,7 @@ class Probes:
         self.tokens: dict[str, jax.Array] = {}
         self.judge_counts: dict[str, jax.Array] = {}
         self._judge = judge or ExactJudge()
+        self._reference = reference
 
     def play(self, key: jax.Array, *, group_size: int | None = None) -> Trajectory:
         """Plays a group of episodes for each problem, giving `[B, G]`."""
@@ -141,7 +149,12 @@ class Probes:
         return verdicts
 
     def rescore(
-        self, contexts: Tokens, targets: Tokens, where: ArrayLike = True
+        self,
+        contexts: Tokens,
+        targets: Tokens,
+        where: ArrayLike = True,
+        *,
+        role: int | None = None,
     ) -> jax.Array:
         """Each target's summed log-probability after its context, at temperature 1.
 
@@ -149,10 +162,17 @@ class Probes:
             contexts: Ids `[..., L]` and lengths `[...]`, none of them 0.
             targets: Ids `[..., A]` and lengths `[...]`, broadcast against the contexts.
             where: Rows that are False cost nothing and score 0.
+            role: Whose model reads; needed if any role has its own.
 
         Returns:
             Float32 scores without gradient, shape `[...]`.
         """
+        if role is None and self.policy.own:
+            raise InputError(
+                "this method scores text with one model, but roles have their own; "
+                "leave roles.own and roles.frozen empty"
+            )
+        model = self.policy.model_of(role or 0)
         shape = jnp.broadcast_shapes(contexts.length.shape, targets.length.shape)
 
         def rows(tokens: Tokens) -> Tokens:
@@ -162,7 +182,7 @@ class Probes:
 
         wanted = jnp.broadcast_to(jnp.asarray(where, bool), shape).ravel()
         scorer = rescore_in_chunks if self.task.jittable else rescore_on_tree
-        scores, read = scorer(self.policy.model, rows(contexts), rows(targets), wanted)
+        scores, read = scorer(model, rows(contexts), rows(targets), wanted)
         self.spend("rescore", read)
         return jax.lax.stop_gradient(scores).reshape(shape)
 
@@ -224,6 +244,50 @@ class Probes:
         )
         self.spend("rescore", read)
         return scores
+
+    def next_token_probs(
+        self,
+        contexts: Tokens,
+        options: ArrayLike,
+        *,
+        role: int,
+        legal: jax.Array | None = None,
+    ) -> jax.Array:
+        """The chance that a role, as it is sampled, goes on with each of `K` tokens.
+
+        Args:
+            contexts: Ids `[..., L]` and lengths `[...]`, none of them 0.
+            options: The tokens, shape `[K]`.
+            role: Whose model reads.
+            legal: The tokens that it is limited to, `[..., V]`, if it is.
+
+        Returns:
+            Float32 chances, shape `[..., K]`.
+        """
+        batch = contexts.length.shape
+        rows, allowed = jax.tree.map(
+            lambda x: x.reshape(-1, *x.shape[len(batch) :]), (contexts, legal)
+        )
+        model, temperature = self.policy.model_of(role), self.policy.temperature or 1.0
+        probs = next_token_probs(
+            model, rows, allowed, jnp.asarray(options), temperature
+        )
+        self.spend("rescore", rows.length.sum())
+        return probs.reshape(*batch, -1)
+
+    def reference_log_prob(
+        self, trajectory: Trajectory, where: ArrayLike = True
+    ) -> jax.Array:
+        """What `trajectory.log_prob` would be under the policy before any update.
+
+        The method must set `needs_reference`. Outside training, the current policy
+        stands in. Episodes `[B, G]` where `where` is False cost nothing and score 0.
+        """
+        wanted = jnp.broadcast_to(jnp.asarray(where, bool), trajectory.truncated.shape)
+        rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (trajectory, wanted))
+        scores, read = rescore_actions(self._reference or self.policy, self.task, *rows)
+        self.spend("rescore", read)
+        return scores.reshape(trajectory.tokens.shape)
 
     def spend(self, probe: str, tokens: ArrayLike) -> None:
         """Counts tokens; call it for those that a model of the method's own reads."""

@@ -15,6 +15,7 @@ from credax.trajectory import PER_TOKEN, Tokens, Trajectory
 
 _CHUNK_ROWS = 64
 _BUCKET = 128
+_TOKENS_AT_ONCE = 4096
 
 
 @jax.jit
@@ -61,7 +62,7 @@ def rescore_actions(
     limit = task.spec.max_turns * task.spec.max_action_tokens
     read = episodes.token_mask.sum((-2, -1)).sum(where=wanted)
     if task.jittable:
-        scores = _log_prob(policy, episodes, limit)
+        scores = _log_prob(policy, episodes, limit, task.spec.roles)
         return jnp.where(wanted[:, None, None], scores, 0.0), read
     on_host = np.zeros(episodes.log_prob.shape, np.float32)
     for row in np.flatnonzero(wanted):
@@ -70,12 +71,34 @@ def rescore_actions(
         end = used + -used % _BUCKET
         cut = {name: getattr(episode, name)[:, :end] for name in PER_TOKEN}
         on_host[row, :, :end] = _log_prob(
-            policy, dataclasses.replace(episode, **cut), limit
+            policy, dataclasses.replace(episode, **cut), limit, task.spec.roles
         )
     return jnp.asarray(on_host), read
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _log_prob(policy: Policy, episodes: Trajectory, limit: int) -> jax.Array:
-    scores = policy.score_actions(episodes, max_actions=limit)
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _log_prob(
+    policy: Policy, episodes: Trajectory, limit: int, roles: tuple[int, ...]
+) -> jax.Array:
+    scores = policy.score_actions(episodes, max_actions=limit, roles=roles)
     return jax.lax.stop_gradient(scores.log_prob)
+
+
+@functools.partial(jax.jit, static_argnames="temperature")
+def next_token_probs(
+    model: Transformer,
+    contexts: Tokens,
+    legal: jax.Array | None,
+    options: jax.Array,
+    temperature: float,
+) -> jax.Array:
+    """The chance that each of `[M, L]` contexts goes on with each of some tokens."""
+
+    def one(row: tuple[Tokens, jax.Array | None]) -> jax.Array:
+        (ids, length), allowed = row
+        hidden = model.encode(ids[None])[0, length - 1]
+        log_probs = model.log_probs(hidden, temperature=temperature, legal=allowed)
+        return jnp.exp(log_probs[options])
+
+    at_once = max(_TOKENS_AT_ONCE // contexts.ids.shape[-1], 1)
+    return jax.lax.map(one, (contexts, legal), batch_size=at_once)

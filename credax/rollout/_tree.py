@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from credax._options import InputError
 from credax.rollout._policy import Policy
 from credax.tasks import Spec
 from credax.trajectory import Tokens, Trajectory
@@ -65,6 +66,8 @@ class Tree:
 
     def log_probs(self, policy: Policy) -> jax.Array:
         """The log-probability of each turn's action, `[E, T]`; 0 for padding."""
+        if policy.own:
+            raise InputError("exact values need a policy whose roles share one model")
         model = policy.model
         choices = model.log_probs(
             model.encode(self._rows)[self._places],

@@ -158,6 +158,11 @@ class Task(abc.ABC):
         return [f"<{index}>" for index in range(self.spec.vocab_size)]
 
     @property
+    def role_names(self) -> Sequence[str]:
+        """A name for each role, for display and for metrics."""
+        return [f"role{role}" for role in range(max(self.spec.roles) + 1)]
+
+    @property
     def _name(self) -> str:
         """For messages; a task that wraps another gives that one's."""
         return type(self).__name__

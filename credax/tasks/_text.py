@@ -86,22 +86,28 @@ def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:
 
 def encode_chat(tokenizer: Tokenizer, message: str) -> list[int]:
     if not tokenizer.chat_template:
-        start = tokenizer.bos_token_id
-        return ([] if start is None else [start]) + encode_text(
-            tokenizer, message + "\n"
-        )
-    before, after = _frame(tokenizer, str(tokenizer.chat_template))
+        return chat_frame(tokenizer)[0] + encode_text(tokenizer, message + "\n")
+    before, after = chat_frame(tokenizer)
     return before + encode_text(tokenizer, message) + after
 
 
-@functools.lru_cache(maxsize=4)
-def _frame(tokenizer: Tokenizer, template: str) -> list[list[int]]:
-    """The ids on either side of a user's message; `template` only keys the cache."""
+def chat_frame(tokenizer: Tokenizer, *, follow_up: bool = False) -> list[list[int]]:
+    """The ids on either side of a user's message: the first, or one after a reply."""
+    if tokenizer.chat_template:
+        return _frame(tokenizer, str(tokenizer.chat_template), follow_up)
+    newline, start = encode_text(tokenizer, "\n"), tokenizer.bos_token_id
+    return [newline if follow_up else [] if start is None else [start], newline]
+
+
+@functools.lru_cache(maxsize=8)
+def _frame(tokenizer: Tokenizer, template: str, follow_up: bool) -> list[list[int]]:
+    """`template` only keys the cache."""
+    roles = ("user", "assistant", "user") if follow_up else ("user",)
     text = tokenizer.apply_chat_template(
-        [{"role": "user", "content": _PLACEHOLDER}],
+        [{"role": role, "content": _PLACEHOLDER} for role in roles],
         add_generation_prompt=True,
         tokenize=False,
         **FIXED_DATE,
     )
-    parts = text.split(_PLACEHOLDER)
+    parts = text.split(_PLACEHOLDER)[-2:]
     return [tokenizer.encode(part, add_special_tokens=False) for part in parts]

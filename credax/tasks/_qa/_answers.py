@@ -16,7 +16,7 @@ def exact_match(prediction: str, answers: str | Sequence[str]) -> float:
         >>> exact_match("The Nile.", ["Nile", "Nile River"])
         1.0
     """
-    return float(_words(prediction) in _accepted(answers))
+    return float(plain_words(prediction) in _accepted(answers))
 
 
 def f1_score(prediction: str, answers: str | Sequence[str]) -> float:
@@ -26,7 +26,7 @@ def f1_score(prediction: str, answers: str | Sequence[str]) -> float:
         >>> f1_score("the blue Nile river", "Nile")
         0.5
     """
-    predicted = _words(prediction)
+    predicted = plain_words(prediction)
 
     def against(gold: list[str]) -> float:
         if predicted == gold:
@@ -39,13 +39,15 @@ def f1_score(prediction: str, answers: str | Sequence[str]) -> float:
 
 def mentions(text: str, answers: Sequence[str]) -> bool:
     """Whether any answer is in the text; as in SPADER's code, even within a word."""
-    plain = " ".join(_words(text))
+    plain = " ".join(plain_words(text))
     return any(" ".join(words) in plain for words in _accepted(answers) if words)
 
 
 def _accepted(answers: str | Sequence[str]) -> list[list[str]]:
-    return [_words(a) for a in ([answers] if isinstance(answers, str) else answers)]
+    return [
+        plain_words(a) for a in ([answers] if isinstance(answers, str) else answers)
+    ]
 
 
-def _words(text: str) -> list[str]:
+def plain_words(text: str) -> list[str]:
     return _ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()

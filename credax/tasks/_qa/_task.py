@@ -3,8 +3,6 @@
 import bisect
 import dataclasses
 import functools
-import hashlib
-import json
 from typing import Any, NamedTuple
 
 import jax
@@ -14,18 +12,13 @@ from credax._options import (
     InputError,
     check_choice,
     check_fields,
-    check_range,
-    check_url,
 )
 from credax.models import StopRule
 from credax.tasks._qa import _protocol
 from credax.tasks._qa._answers import exact_match, f1_score, mentions
-from credax.tasks._qa._corpus import read_corpus
-from credax.tasks._qa._questions import Passage, Question, read_questions
-from credax.tasks._qa._retrieval import BM25, RetrievalServer
-from credax.tasks._qa._synthesis import synthesise_questions
+from credax.tasks._qa._questions import Passage, Question
+from credax.tasks._qa._searchable import Searchable
 from credax.tasks._task import Gold, Spec, Step
-from credax.tasks._text import TextTask
 from credax.trajectory import Tokens, Trajectory
 
 _HINT_TOKENS = 256
@@ -38,42 +31,27 @@ class State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class QA(TextTask):
+class QA(Searchable):
     """Answer a question by searching: by default the paragraphs of all given files.
 
     The first complete `<search>` or `<answer>` pair that the policy writes is its
     action. Output with neither uses up the turn and gets a reminder. An episode that
-    has not answered after `max_searches + 1` turns is truncated, and earns 0.
+    has not answered after `max_searches + 1` turns is truncated, and earns 0. The
+    options for files and retrieval are those of `Searchable`.
 
     Attributes:
-        train_files: Files with the questions to train on; see `read_questions`.
-        eval_files: Files with the held-out questions, none of them a training question.
         reward: `f1` or `exact_match`. Success is always exact match.
         max_searches: The turns before the last, in which only an answer counts.
-        top_k: Passages per search.
-        passage_tokens: Each passage, with its title, is cut to this many tokens.
         max_action_tokens: The longest turn that the policy may write.
         prompt: The user's message, with `{question}` where the question goes.
         answer_lead_in: Written before the gold answer when its likelihood is measured.
             The demonstrations answer after the same words.
-        corpus_files: Passages in FlashRAG's form, to be searched instead by BM25.
-        retriever_url: The `/retrieve` address of a Search-R1 server, to be asked
-            instead.
-        retriever_timeout: Of one request, which holds a whole batch's queries; seconds.
-        drop_leaked: Whether to leave held-out questions out of training, rather than
-            refuse them.
         feedback: Whether, in training only, `<check> draft </check>` has a draft
             verified. It uses up a turn.
-        synthetic: Trains on up to so many more questions, made from the training
-            files' facts; see `synthesise_questions`.
     """
 
-    train_files: tuple[str, ...]
-    eval_files: tuple[str, ...]
     reward: str = "f1"
     max_searches: int = 3
-    top_k: int = 3
-    passage_tokens: int = 160
     max_action_tokens: int = 500
     prompt: str = (
         "Answer the question. Reason inside <think> </think>. To look something up, "
@@ -81,27 +59,17 @@ class QA(TextTask):
         "</answer>.\nQuestion: {question}"
     )
     answer_lead_in: str = "<think> I know enough. </think>\n<answer>"
-    corpus_files: tuple[str, ...] = ()
-    retriever_url: str = ""
-    retriever_timeout: float = 300.0
-    drop_leaked: bool = False
     feedback: bool = False
-    synthetic: int = 0
 
     def __post_init__(self) -> None:
         check_choice("reward", self.reward, ("f1", "exact_match"))
-        check_fields(self, max_searches=0, top_k=1, passage_tokens=8, synthetic=0)
+        check_fields(self, max_searches=0)
         # Any less, and a demonstration would have no room for the answer.
         shortest = len(self.encode(self.answer_lead_in) + self.encode(" </answer>")) + 4
         check_fields(self, max_action_tokens=shortest)
         if "{question}" not in self.prompt:
             raise InputError("the prompt must contain {question}")
-        check_range("retriever_timeout", self.retriever_timeout, 0, strict=True)
-        if self.retriever_url:
-            check_url("retriever_url", self.retriever_url)
-            if self.corpus_files:
-                raise InputError("give corpus_files or retriever_url, not both")
-        _ = self._questions, self._corpus, self._longest_chain
+        super().__post_init__()
 
     @functools.cached_property
     def spec(self) -> Spec:
@@ -135,16 +103,6 @@ class QA(TextTask):
         has_chains = any(question.chain for question in self._questions)
         lacking = set() if has_chains else {"demonstrate", "evidence"}
         return super().provides - lacking | ({"feedback"} if self.feedback else set())
-
-    @property
-    def fingerprint(self) -> str:
-        content: list[Any] = [
-            [(q.text, q.answers, q.passages, q.chain) for q in questions]
-            for questions in (self._questions, self._eval_questions)
-        ]
-        if self._searches_elsewhere:
-            content.append(self._corpus)
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
         prompt = Tokens.of(self._prompt(self._questions[problem]), self._prompt_width)
@@ -236,19 +194,12 @@ class QA(TextTask):
         room = max(self.max_action_tokens - len(opening) - len(closing), 0)
         return Tokens.of(opening + body[:room] + closing, self.max_action_tokens)
 
-    def _connect(self) -> None:
-        self._search([self._questions[0].text])
-
     def _prefetch(self, steps: list[tuple[Any, ...]]) -> None:
         in_time = (
             action for _, state, action in steps if state.turn < self.max_searches
         )
         actions = map(self._parse, in_time)
         self._search([query for verb, query in actions if verb == "search" and query])
-
-    def _search(self, queries: list[str]) -> list[list[Passage]]:
-        fetch = functools.partial(self._retriever.search, top_k=self.top_k)
-        return self._recording.get(queries, fetch)
 
     def _parse(self, action: Tokens) -> tuple[str | None, str]:
         return _protocol.parse(self.decode(action.tolist()), self._verbs)
@@ -284,10 +235,6 @@ class QA(TextTask):
     def _remedies(self) -> dict[str, str]:
         return {"feedback": "set task_options.feedback"}
 
-    @property
-    def _searches_elsewhere(self) -> bool:
-        return bool(self.corpus_files or self.retriever_url)
-
     def _prompt(self, question: Question, advice: str = "") -> list[int]:
         message = self.prompt.replace("{question}", question.text)
         return self.encode_chat(advice + _protocol.OFFER * self.feedback + message)
@@ -300,67 +247,6 @@ class QA(TextTask):
         opening, closing = map(self.encode, _protocol.INFORMATION)
         return opening + self._documents(passages) + closing
 
-    def _documents(self, passages: list[Passage]) -> list[int]:
-        ids = []
-        for number, (title, text) in enumerate(passages, 1):
-            line = "\n" * (number > 1) + f"Doc {number}(Title: {title}) {text}"
-            ids += self.encode(line)[: self.passage_tokens]
-        return ids
-
-    @functools.cached_property
-    def _questions(self) -> list[Question]:
-        questions = _read_all("train_files", self.train_files)
-        held_out = {question.text for question in self._eval_questions}
-        leaked = [question.text for question in questions if question.text in held_out]
-        if leaked and (len(leaked) == len(questions) or not self.drop_leaked):
-            raise InputError(
-                f"eval_files must be held out, but train_files also ask {leaked[0]!r}"
-                + "; set drop_leaked to train without such questions"
-                * (not self.drop_leaked)
-            )
-        questions = [q for q in questions if q.text not in held_out]
-        return questions + self._synthesised(questions)
-
-    def _synthesised(self, questions: list[Question]) -> list[Question]:
-        if not self.synthetic:
-            return []
-        held_out = {frozenset(question.chain) for question in self._eval_questions}
-        made = synthesise_questions(questions)
-        if not (made := [q for q in made if frozenset(q.chain) not in held_out]):
-            raise InputError(
-                "synthetic needs train_files whose 'evidences' triples link up, as in "
-                "2WikiMultihopQA"
-            )
-        return made[: self.synthetic]
-
-    @functools.cached_property
-    def _longest_chain(self) -> int:
-        return max(len(q.chain) for q in self._questions + self._eval_questions)
-
-    @functools.cached_property
-    def _eval_questions(self) -> list[Question]:
-        return _read_all("eval_files", self.eval_files)
-
-    @functools.cached_property
-    def _corpus(self) -> list[Passage]:
-        if self._searches_elsewhere:
-            return [p for file in self.corpus_files for p in read_corpus(file)]
-        questions = self._questions + self._eval_questions
-        for question in questions:
-            if not question.passages:
-                raise InputError(
-                    f"{question.text!r} comes without paragraphs to search; set "
-                    "corpus_files or retriever_url"
-                )
-        # Sorted, so that ties do not depend on the order of the files.
-        return sorted(p for question in questions for p in question.passages)
-
-    @functools.cached_property
-    def _retriever(self) -> BM25 | RetrievalServer:
-        if self.retriever_url:
-            return RetrievalServer(self.retriever_url, self.retriever_timeout)
-        return BM25(self._corpus)
-
     @functools.cached_property
     def _prompt_width(self) -> int:
         questions = self._questions + self._eval_questions
@@ -372,9 +258,3 @@ class QA(TextTask):
         notes = [_protocol.REMINDER]
         notes += [_protocol.feedback(False, 99)] * self.feedback
         return max(results, *(len(self.encode(note)) for note in notes))
-
-
-def _read_all(name: str, files: tuple[str, ...]) -> list[Question]:
-    if not files or isinstance(files, str):
-        raise InputError(f"{name} must be a list of at least one file")
-    return [question for file in files for question in read_questions(file)]

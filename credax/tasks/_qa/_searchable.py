@@ -1,0 +1,146 @@
+"""Questions, and the passages that are searched to answer them."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from typing import Any
+
+from credax._options import (
+    InputError,
+    check_fields,
+    check_range,
+    check_url,
+)
+from credax.tasks._qa._corpus import read_corpus
+from credax.tasks._qa._questions import Passage, Question, read_questions
+from credax.tasks._qa._retrieval import BM25, RetrievalServer
+from credax.tasks._qa._synthesis import synthesise_questions
+from credax.tasks._text import TextTask
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Searchable(TextTask):
+    """What `QA` and `QATeam` share.
+
+    Attributes:
+        train_files: Files with the questions to train on; see `read_questions`.
+        eval_files: Files with the held-out questions, none of them a training question.
+        top_k: Passages per search.
+        passage_tokens: Each passage, with its title, is cut to this many tokens.
+        corpus_files: Passages in FlashRAG's form, to be searched instead by BM25.
+        retriever_url: The `/retrieve` address of a Search-R1 server, to be asked
+            instead.
+        retriever_timeout: Of one request, which holds a whole batch's queries; seconds.
+        drop_leaked: Whether to leave held-out questions out of training, rather than
+            refuse them.
+        synthetic: Trains on up to so many more questions, made from the training
+            files' facts; see `synthesise_questions`.
+    """
+
+    train_files: tuple[str, ...]
+    eval_files: tuple[str, ...]
+    top_k: int = 3
+    passage_tokens: int = 160
+    corpus_files: tuple[str, ...] = ()
+    retriever_url: str = ""
+    retriever_timeout: float = 300.0
+    drop_leaked: bool = False
+    synthetic: int = 0
+
+    def __post_init__(self) -> None:
+        check_fields(self, top_k=1, passage_tokens=8, synthetic=0)
+        check_range("retriever_timeout", self.retriever_timeout, 0, strict=True)
+        if self.retriever_url:
+            check_url("retriever_url", self.retriever_url)
+            if self.corpus_files:
+                raise InputError("give corpus_files or retriever_url, not both")
+        _ = self._questions, self._corpus, self._longest_chain
+
+    @property
+    def fingerprint(self) -> str:
+        content: list[Any] = [
+            [(q.text, q.answers, q.passages, q.chain) for q in questions]
+            for questions in (self._questions, self._eval_questions)
+        ]
+        if self._searches_elsewhere:
+            content.append(self._corpus)
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+    def _connect(self) -> None:
+        self._search([self._questions[0].text])
+
+    def _search(self, queries: list[str]) -> list[list[Passage]]:
+        fetch = functools.partial(self._retriever.search, top_k=self.top_k)
+        return self._recording.get(queries, fetch)
+
+    @property
+    def _searches_elsewhere(self) -> bool:
+        return bool(self.corpus_files or self.retriever_url)
+
+    def _documents(self, passages: list[Passage]) -> list[int]:
+        ids = []
+        for number, (title, text) in enumerate(passages, 1):
+            line = "\n" * (number > 1) + f"Doc {number}(Title: {title}) {text}"
+            ids += self.encode(line)[: self.passage_tokens]
+        return ids
+
+    @functools.cached_property
+    def _questions(self) -> list[Question]:
+        questions = _read_all("train_files", self.train_files)
+        held_out = {question.text for question in self._eval_questions}
+        leaked = [question.text for question in questions if question.text in held_out]
+        if leaked and (len(leaked) == len(questions) or not self.drop_leaked):
+            raise InputError(
+                f"eval_files must be held out, but train_files also ask {leaked[0]!r}"
+                + "; set drop_leaked to train without such questions"
+                * (not self.drop_leaked)
+            )
+        questions = [q for q in questions if q.text not in held_out]
+        return questions + self._synthesised(questions)
+
+    def _synthesised(self, questions: list[Question]) -> list[Question]:
+        if not self.synthetic:
+            return []
+        held_out = {frozenset(question.chain) for question in self._eval_questions}
+        made = synthesise_questions(questions)
+        if not (made := [q for q in made if frozenset(q.chain) not in held_out]):
+            raise InputError(
+                "synthetic needs train_files whose 'evidences' triples link up, as in "
+                "2WikiMultihopQA"
+            )
+        return made[: self.synthetic]
+
+    @functools.cached_property
+    def _longest_chain(self) -> int:
+        return max(len(q.chain) for q in self._questions + self._eval_questions)
+
+    @functools.cached_property
+    def _eval_questions(self) -> list[Question]:
+        return _read_all("eval_files", self.eval_files)
+
+    @functools.cached_property
+    def _corpus(self) -> list[Passage]:
+        if self._searches_elsewhere:
+            return [p for file in self.corpus_files for p in read_corpus(file)]
+        questions = self._questions + self._eval_questions
+        for question in questions:
+            if not question.passages:
+                raise InputError(
+                    f"{question.text!r} comes without paragraphs to search; set "
+                    "corpus_files or retriever_url"
+                )
+        # Sorted, so that ties do not depend on the order of the files.
+        return sorted(p for question in questions for p in question.passages)
+
+    @functools.cached_property
+    def _retriever(self) -> BM25 | RetrievalServer:
+        if self.retriever_url:
+            return RetrievalServer(self.retriever_url, self.retriever_timeout)
+        return BM25(self._corpus)
+
+
+def _read_all(name: str, files: tuple[str, ...]) -> list[Question]:
+    if not files or isinstance(files, str):
+        raise InputError(f"{name} must be a list of at least one file")
+    return [question for file in files for question in read_questions(file)]

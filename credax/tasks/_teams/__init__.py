@@ -1,0 +1,1 @@
+"""Team shapes, and the tasks that any of them can play."""
