@@ -117,6 +117,11 @@ class Trajectory:
         return jnp.where(self.turn_mask, self.reward, 0.0).sum(-1)
 
     @property
+    def speakers(self) -> jax.Array:
+        """The role that wrote each turn, `[..., T]`."""
+        return jnp.take_along_axis(self.role, self.context, -1)
+
+    @property
     def turn_starts(self) -> jax.Array:
         """Where each played turn's action starts in its `context`, `[..., T]`."""
         return self._own_tokens.argmax(-1)

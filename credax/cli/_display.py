@@ -77,11 +77,13 @@ def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
     """One episode of each group, with the method's evidence and credit per turn."""
     if failures := describe_failures(credit.metrics):
         print(f"\nIn the groups below, {failures}.")
+    names = run.task.role_names
     for index in enumerate(most_telling(credit)):
         episode = jax.device_get(trajectory[index])
         columns = credit.evidence | {"credit": credit.turn_credit}
         table = Table(
             "turn",
+            *["agent"] * (len(names) > 1),
             "action",
             "observation",
             *map(escape, columns),
@@ -90,6 +92,7 @@ def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
         for turn in np.flatnonzero(episode.turn_mask).tolist():
             table.add_row(
                 str(turn),
+                *[Text(names[episode.speakers[turn]])] * (len(names) > 1),
                 Text(turn_text(run, episode, turn, action=True)),
                 Text(turn_text(run, episode, turn, action=False)),
                 *(_signed(float(values[index][turn])) for values in columns.values()),

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,19 @@ from credax.judges import Criterion
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
 from credax.trajectory import Trajectory
+
+
+class Extra(NamedTuple):
+    """Further episodes to train on, which the `train/` metrics leave out.
+
+    Attributes:
+        trajectory: With leading axes `[B, any number]`. Only the tokens of its
+            `action_mask` enter the loss.
+        advantages: For each of its tokens.
+    """
+
+    trajectory: Trajectory
+    advantages: jax.Array
 
 
 @jax.tree_util.register_dataclass
@@ -25,6 +38,7 @@ class Credit:
         weights: Multiply each token's loss, `[B, G, C, L]`; None leaves it alone.
         evidence: Named `[B, G, T]` values that are displayed beside the credit.
         metrics: Named scalars, logged under `method/`.
+        extra: Episodes that the probes found, such as better alternatives.
     """
 
     advantages: jax.Array
@@ -32,6 +46,7 @@ class Credit:
     weights: jax.Array | None = None
     evidence: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
     metrics: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
+    extra: Extra | None = None
 
     @classmethod
     def from_turns(
@@ -63,6 +78,8 @@ class Method(abc.ABC):
 
     needs: ClassVar[frozenset[str]] = frozenset()
     min_group_size: ClassVar[int] = 2
+    # False where credit comes from replays or facts, which the trainer does not charge.
+    _takes_kl_reward: ClassVar[bool] = True
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
@@ -72,6 +89,11 @@ class Method(abc.ABC):
     @property
     def filters_pool(self) -> bool:
         """Whether `select` is to be asked."""
+        return False
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether it asks for `probes.reference_log_prob`."""
         return False
 
     def init(self, key: jax.Array, policy: Policy) -> Any:

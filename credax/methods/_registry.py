@@ -27,6 +27,14 @@ from credax.methods._papers._scribe import SCRIBE
 from credax.methods._papers._spader import SPADER
 from credax.methods._papers._taspo import TASPO
 from credax.methods._ppo import PPO
+from credax.methods._teams._blame import RewardAndBlame
+from credax.methods._teams._c3 import C3
+from credax.methods._teams._ccpo import CCPO, SEPO, CCPOVoting
+from credax.methods._teams._dac import DAC
+from credax.methods._teams._ilr import ILR
+from credax.methods._teams._marginal import MarginalPG, MaskedCritic
+from credax.methods._teams._shapley import AgentShapley
+from credax.methods._teams._sharp import SHARP
 from credax.methods._turns import MTGRPO, GiGPO, TurnRLOO
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
@@ -65,6 +73,10 @@ class Shuffled(Method):
     def filters_pool(self) -> bool:
         return self._inner.filters_pool
 
+    @property
+    def needs_reference(self) -> bool:
+        return self._inner.needs_reference
+
     def check(self, task: Task) -> None:
         self._inner.check(task)
 
@@ -89,9 +101,8 @@ class Shuffled(Method):
         by_turn = trajectory.to_turns(credit.advantages) / jnp.maximum(lengths, 1)
         luck = jax.random.uniform(jax.random.fold_in(key, 2**31), mask.shape)
         dealt = jnp.take_along_axis(by_turn, jnp.where(mask, luck, 2).argsort(-1), -1)
-        kept = {
-            name: getattr(credit, name) for name in ("weights", "evidence", "metrics")
-        }
+        # Extra episodes are dropped, since their credit would still be well placed.
+        kept = {n: getattr(credit, n) for n in ("weights", "evidence", "metrics")}
         return Credit.from_turns(trajectory, dealt, **kept)
 
     def update(
@@ -123,6 +134,17 @@ METHODS: dict[str, type[Method]] = {
     "s3_r1": S3R1,
     "searchart": SearchArt,
     "counterfactual_shapley": CounterfactualShapley,
+    "agent_shapley": AgentShapley,
+    "sharp": SHARP,
+    "ccpo": CCPO,
+    "ccpo_voting": CCPOVoting,
+    "sepo": SEPO,
+    "reward_and_blame": RewardAndBlame,
+    "marginal_pg": MarginalPG,
+    "masked_critic": MaskedCritic,
+    "dac": DAC,
+    "ilr": ILR,
+    "c3": C3,
     "oracle": Oracle,
     "shuffled": Shuffled,
 }

@@ -6,6 +6,7 @@ from credax.training._config import (
     LossConfig,
     ModelConfig,
     OptimizerConfig,
+    RolesConfig,
     WarmStartConfig,
 )
 from credax.training._loop import train
@@ -17,6 +18,7 @@ __all__ = [
     "LossConfig",
     "ModelConfig",
     "OptimizerConfig",
+    "RolesConfig",
     "Run",
     "WarmStartConfig",
     "load_run",

@@ -88,6 +88,25 @@ class LossConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class RolesConfig:
+    """Which of a team's roles share weights, and which are trained when."""
+
+    own: tuple[int, ...] = ()
+    frozen: tuple[int, ...] = ()
+    alternate: int = 0
+
+    def __post_init__(self) -> None:
+        check_fields(self, "roles.", alternate=0)
+        for role in self.apart:
+            check_range("a role in roles.own or roles.frozen", role, 0)
+
+    @property
+    def apart(self) -> list[int]:
+        """The roles that have a copy of the trainable weights to themselves."""
+        return sorted({*self.own, *self.frozen})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class WarmStartConfig:
     """Supervised learning on the task's demonstrations, before any reward is used."""
 
@@ -109,6 +128,7 @@ class EvalConfig:
     episodes: int = 1024
     batch_size: int = 256
     temperature: float = 1.0
+    agents: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, "eval.", every=1, episodes=1, batch_size=1, temperature=0)
@@ -135,6 +155,7 @@ class Config:
     model: ModelConfig = ModelConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     loss: LossConfig = LossConfig()
+    roles: RolesConfig = RolesConfig()
     warm_start: WarmStartConfig = WarmStartConfig()
     eval: EvalConfig = EvalConfig()
 

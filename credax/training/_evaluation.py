@@ -1,13 +1,13 @@
 """Measures a policy on held-out episodes."""
 
+import dataclasses
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax.models import Transformer
-from credax.rollout import Policy, play
+from credax.rollout import Policy, coalition_returns, play
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import jit_if_possible
 from credax.training._objectives import Metrics
@@ -38,7 +38,7 @@ def episode_metrics(trajectory: Trajectory) -> Metrics:
 def make_evaluator(
     experiment: Experiment,
 ) -> Callable[..., dict[str, np.ndarray]]:
-    """Returns a function from a model to `episode_metrics`, on fixed episodes.
+    """Returns a function from a policy to `episode_metrics`, on fixed episodes.
 
     A pool is never played twice over, so that the episodes stay independent. A reseeded
     experiment, as second argument, picks other episodes without compiling again.
@@ -48,18 +48,24 @@ def make_evaluator(
     batches = -(-episodes // config.batch_size)
     size = -(-episodes // batches)
 
-    def measure(model: Transformer, key: jax.Array, problems: jax.Array) -> Metrics:
-        return episode_metrics(
-            play(key, Policy(model, config.temperature), task, problems)
-        )
+    def measure(policy: Policy, key: jax.Array, problems: jax.Array) -> Metrics:
+        policy = dataclasses.replace(policy, temperature=config.temperature)
+        played = play(key, policy, task, problems)
+        metrics, names = episode_metrics(played), task.role_names
+        if config.agents:
+            others = ~jnp.eye(len(names), dtype=bool)
+            without = coalition_returns(policy, task, played, others)
+            for role, name in enumerate(names):
+                metrics[f"adds/{name}"] = played.returns - without[..., role]
+        return metrics
 
     compiled = jit_if_possible(task, measure)
 
     def evaluate(
-        model: Transformer, seeded: Experiment = experiment
+        policy: Policy, seeded: Experiment = experiment
     ) -> dict[str, np.ndarray]:
         results = [
-            compiled(model, *seeded.inputs(Stream.EVAL, task, batch, size))
+            compiled(policy, *seeded.inputs(Stream.EVAL, task, batch, size))
             for batch in range(batches)
         ]
         return jax.tree.map(

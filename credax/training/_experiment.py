@@ -29,11 +29,19 @@ from credax.models._pretrained import (
     load_tokenizer,
     load_weights,
 )
-from credax.tasks import QA, Hops, Task, TextTask, Tools
+from credax.tasks import QA, Crew, Hops, MathTeam, QATeam, Task, TextTask, Tools
 from credax.training._config import Config
 from credax.training._memory import check_memory
+from credax.training._roles import check_roles
 
-TASKS: dict[str, type[Task]] = {"hops": Hops, "qa": QA, "tools": Tools}
+TASKS: dict[str, type[Task]] = {
+    "hops": Hops,
+    "qa": QA,
+    "tools": Tools,
+    "crew": Crew,
+    "qa_team": QATeam,
+    "math_team": MathTeam,
+}
 JUDGES: dict[str, type[Judge]] = {
     "exact": ExactJudge,
     "local": LocalJudge,
@@ -132,6 +140,19 @@ class Experiment:
             f"group_size for {config.method}", config.group_size, method.min_group_size
         )
         self.check_method(task)
+        check_roles(config.roles, task)
+        if config.roles.apart and "gold" in method.needs:
+            raise InputError(
+                f"{config.method} scores answers with one model; leave roles.own and "
+                "roles.frozen empty"
+            )
+        if config.loss.kl_reward_weight and not method._takes_kl_reward:
+            raise InputError(
+                f"{config.method} credits the task's own reward, which "
+                "loss.kl_reward_weight would not reach; use loss.kl_weight"
+            )
+        if config.eval.agents and not task.can_fork:
+            raise InputError(f"eval.agents needs a task with {task._lacks({'fork'})}")
         if config.warm_start.steps and "demonstrate" not in task.provides:
             raise InputError(
                 f"task {config.task} has no demonstrations; set warm_start.steps=0"

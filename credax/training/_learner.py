@@ -11,8 +11,7 @@ import optax
 
 from credax._options import InputError
 from credax.models._parameters import Backbone, Params
-from credax.rollout import Policy
-from credax.rollout._policy import ActionScores
+from credax.rollout._policy import ActionScores, policy_of
 from credax.tasks import Task
 from credax.training._batches import Batch, MicroBatches
 from credax.training._config import OptimizerConfig
@@ -45,14 +44,20 @@ class Learner:
         )
 
     def step(
-        self, backbone: Backbone, state: LearnerState, batch: Batch, pace: float = 1.0
+        self,
+        backbone: Backbone,
+        state: LearnerState,
+        batch: Batch,
+        pace: float = 1.0,
+        moving: Params | None = None,
     ) -> tuple[LearnerState, Metrics]:
         """Updates the parameters, unless the gradient is not finite.
 
-        `pace` scales the learning rate, so that a sweep compiles once.
+        `pace` scales the learning rate, so that a sweep compiles once. An array that
+        `moving` marks False stays as it is, and so do its moments.
         """
         gradients, metrics = self.gradients(backbone, state.params, batch)
-        state, norm = self._apply(state, gradients, pace)
+        state, norm = self._apply(state, gradients, pace, moving or {})
         return state, metrics | {"grad_norm": norm, "skipped": state.skipped > 0}
 
     def gradients(
@@ -66,9 +71,11 @@ class Learner:
         return MicroBatches(self.task, self.micro_batch_size).per_token(one, batch)
 
     def _score(self, backbone: Backbone, params: Params, batch: Batch) -> ActionScores:
-        policy = Policy(backbone.model(params), self.temperature)
+        policy = policy_of(backbone, params, self.temperature)
         return policy.score_actions(
-            batch.episodes, max_actions=action_limit(self.task.spec)
+            batch.episodes,
+            max_actions=action_limit(self.task.spec),
+            roles=self.task.spec.roles,
         )
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -87,15 +94,20 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=0)
     def _apply(
-        self, state: LearnerState, gradients: Params, pace: float
+        self, state: LearnerState, gradients: Params, pace: float, moving: Params
     ) -> tuple[LearnerState, jax.Array]:
+        def hold(path: tuple[Any, ...], new: jax.Array, old: jax.Array) -> jax.Array:
+            moves = moving.get(getattr(path[-1], "key", ""))
+            return new if moves is None else jnp.where(moves, new, old)
+
         def descend() -> LearnerState:
             optimizer = make_optimizer(self.config)
             updates, moments = optimizer.update(
                 gradients, state.optimizer, state.params
             )
             params = optax.apply_updates(state.params, optax.tree.scale(pace, updates))
-            return LearnerState(params, moments, jnp.int32(0))
+            moved = LearnerState(params, moments, jnp.int32(0))
+            return jax.tree.map_with_path(hold, moved, state)
 
         def skip() -> LearnerState:
             return state._replace(skipped=state.skipped + 1)

@@ -9,6 +9,7 @@ import jax
 from credax._options import InputError
 from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
+from credax.rollout._policy import policy_of
 from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
@@ -177,7 +178,7 @@ class _Loop:
             self.save(state, step)
 
     def _evaluate(self, params: Params, section: str, when: str) -> dict[str, float]:
-        results = self.evaluator(self.backbone.model(params))
+        results = self.evaluator(policy_of(self.backbone, params))
         means = {name: values.mean(dtype=float) for name, values in results.items()}
         means["episodes"] = len(results["success"])
         self.progress.say(f"{when}: held-out success {means['success']:.3f}")

@@ -19,6 +19,7 @@ def check_memory(config: Config, model: TransformerConfig, spec: Spec) -> None:
     per_width = model.vocab_size + model.num_layers * (heads + 3 * model.mlp_width)
     # A trained weight is float32, and has a gradient and Adam's two moments.
     weights = model.width * per_width * (itemsize if config.model.lora_rank else 16)
+    weights *= 1 if config.model.lora_rank else 1 + len(config.roles.apart)
     per_token = 2 * model.num_layers * model.num_kv_heads * model.head_dim * itemsize
     cache = len(spec.roles) * spec.max_length * per_token
     # What the backward pass keeps of one episode: each block's input, and the logits.

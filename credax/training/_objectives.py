@@ -44,9 +44,16 @@ def policy_loss(
     config: LossConfig, scores: ActionScores, batch: Batch
 ) -> tuple[jax.Array, Metrics]:
     """The clipped surrogate, plus the KL term, less the entropy bonus."""
-    # An episode's contexts are one sequence.
-    scores, given = jax.tree.map(pooled, (scores, batch.per_token))
-    mask, old = pooled(batch.episodes.action_mask), pooled(batch.episodes.log_prob)
+    fields = (
+        scores,
+        batch.per_token,
+        batch.episodes.action_mask,
+        batch.episodes.log_prob,
+    )
+    # An episode's contexts are one sequence, but each is a trace of its own.
+    scores, given, mask, old = (
+        fields if config.ratio == "trace" else jax.tree.map(pooled, fields)
+    )
     loss = clipped_surrogate(
         scores.log_prob,
         old,

@@ -12,9 +12,10 @@ import numpy as np
 from credax._options import InputError, check_range
 from credax.methods import Credit, Method
 from credax.models import save_pretrained
-from credax.models._parameters import Backbone, digest
+from credax.models._parameters import Backbone, digest, with_own_copies
 from credax.models._pretrained import word_tokenizer
 from credax.rollout import Policy, Probes
+from credax.rollout._policy import policy_of
 from credax.tasks import Task
 from credax.tasks._tools._template import with_tools
 from credax.training._checkpoints import Checkpoints, part_of
@@ -52,9 +53,7 @@ class Run:
         self.config: Config = experiment.config
         self.workdir: Path = workdir.path
         self.step = step
-        self.policy = Policy(
-            backbone.model(state.learner.params), self.config.temperature
-        )
+        self.policy = policy_of(backbone, state.learner.params, self.config.temperature)
         self.method: Method = experiment.method
         self.metrics = read_metrics(workdir.metrics, step)
 
@@ -65,7 +64,7 @@ class Run:
 
     def evaluate(self) -> dict[str, np.ndarray]:
         """Plays the held-out episodes of `config.eval`, giving each one's metrics."""
-        return make_evaluator(self._experiment)(self.policy.model)
+        return make_evaluator(self._experiment)(self.policy)
 
     def explain(self, problems: int = 1) -> tuple[Trajectory, Credit]:
         """Plays a group on each of some held-out problems, and assigns its credit."""
@@ -96,7 +95,10 @@ class Run:
         return jit_if_possible(task, explain)(self.policy, state)
 
     def export(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the policy to a new or empty folder, for `transformers` to load."""
+        """Writes the policy to a new or empty folder, for `transformers` to load.
+
+        A role with its own weights goes into a subfolder, such as `role1`.
+        """
         folder = Path(folder).expanduser()
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; export to a new folder")
@@ -106,6 +108,8 @@ class Run:
         elif self.config.task == "tools":
             tokenizer = with_tools(tokenizer, self.config.task_options["chat_template"])
         save_pretrained(self.policy.model, tokenizer, folder)
+        for role, model in self.policy.own.items():
+            save_pretrained(model, tokenizer, folder / f"role{role}")
 
 
 def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -> Run:
@@ -124,7 +128,8 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
             raise InputError(f"{folder.path} has no checkpoint yet")
         backbone, params = experiment.load_model()
         folder.check_fingerprints(base_model=digest(backbone.frozen))
-        policy = Policy(backbone.model(params), experiment.config.temperature)
+        params = with_own_copies(params, experiment.config.roles.apart)
+        policy = policy_of(backbone, params, experiment.config.temperature)
         method = init_method(experiment.key(Stream.METHOD), experiment.method, policy)
         # The optimiser and the reference policy stay on disk.
         needed = TrainState(LearnerState(params, (), jnp.int32(0)), None, method)

@@ -11,14 +11,16 @@ import optax
 from credax.judges import Judge
 from credax.losses import kl_penalty
 from credax.methods import Credit, Method
-from credax.models._parameters import Backbone, Params
+from credax.models._parameters import Backbone, Params, with_own_copies
 from credax.rollout import Policy, Probes
+from credax.rollout._policy import policy_of
 from credax.tasks import Task
 from credax.training._batches import Batch
 from credax.training._config import Config
 from credax.training._evaluation import episode_metrics
 from credax.training._learner import Learner, LearnerState, jit_if_possible
 from credax.training._objectives import Metrics, policy_loss, token_weights
+from credax.training._roles import moving, trained_roles
 from credax.trajectory import Trajectory
 
 
@@ -29,6 +31,7 @@ class TrainState(NamedTuple):
     reference: Params | None  # The policy that the KL terms stay close to.
     method: Any
     pool: jax.Array | None = None  # True for the problems that the method kept.
+    updates: jax.Array | None = None  # Counted where roles are frozen or take turns.
 
 
 class Collected(NamedTuple):
@@ -74,15 +77,18 @@ class Trainer:
         self.update = jit_if_possible(task, self._update)
 
     def init(self, key: jax.Array, backbone: Backbone, params: Params) -> TrainState:
-        loss, model = self.config.loss, backbone.model(params)
-        state = init_method(key, self.method, Policy(model, self.config.temperature))
-        reference = params if loss.kl_weight or loss.kl_reward_weight else None
+        config, roles = self.config, self.config.roles
+        params = with_own_copies(params, roles.apart)
+        policy = policy_of(backbone, params, config.temperature)
+        state = init_method(key, self.method, policy)
+        reference = params if self._has_kl or self.method.needs_reference else None
         start = TrainState(self.learner.init(params), reference, state)
         probes = self.probes(backbone, start, jnp.zeros(self.config.batch_size, int))
         size = self.task.spec.num_problems
         return start._replace(
             method=self.method.prepare(state, probes),
             pool=jnp.ones(size, bool) if self.method.filters_pool else None,
+            updates=jnp.int32(0) if roles.frozen or roles.alternate else None,
         )
 
     def collect(
@@ -108,19 +114,11 @@ class Trainer:
         probes.tokens |= collected.tokens
         probes.judge_counts |= collected.judge_counts
         played = trajectory = collected.trajectory
-        per_token = {}
-        if state.reference is not None:
-            reference = self.learner.log_probs(
-                backbone, state.reference, Batch.of(played)
-            )
-            per_token["reference"] = reference.reshape(played.tokens.shape)
-            trajectory = _charge_kl(
-                played, per_token["reference"], config.loss.kl_reward_weight
-            )
+        given = self._reference(backbone, state, played)
+        if weight := config.loss.kl_reward_weight:
+            trajectory = _charge_kl(played, given["reference"], weight)
         credit = self.method.credit(credit_key, state.method, probes, trajectory)
-        batch = Batch.of(
-            trajectory, **per_token, **self._loss_inputs(trajectory, credit)
-        )
+        batch = self._batch(backbone, state, trajectory, credit, given)
 
         train = jax.tree.map(jnp.mean, episode_metrics(played))
         train["tied_groups"] = (jnp.ptp(played.returns, axis=-1) == 0).mean()
@@ -147,10 +145,14 @@ class Trainer:
     ) -> tuple[TrainState, Metrics]:
         collected = self.collect(key, backbone, state, problems)
         experience = self.assign(key, backbone, state, collected)
-        learner, reports = state.learner, []
+        learner, reports, moves = state.learner, [], None
+        if state.updates is not None:
+            trained = trained_roles(self.config.roles, self.task, state.updates)
+            moves = moving(self.config.roles, trained, learner.params)
+            state = state._replace(updates=state.updates + 1)
         for _ in range(self.config.epochs):
             learner, report = self.learner.step(
-                backbone, learner, experience.batch, pace
+                backbone, learner, experience.batch, pace, moves
             )
             reports.append(report)
         method_state = optax.tree.where(
@@ -165,26 +167,58 @@ class Trainer:
     def probes(
         self, backbone: Backbone, state: TrainState, problems: jax.Array
     ) -> Probes:
-        policy = Policy(backbone.model(state.learner.params), self.config.temperature)
+        def policy(params: Params) -> Policy:
+            return policy_of(backbone, params, self.config.temperature)
+
         return Probes(
-            policy,
+            policy(state.learner.params),
             self.task,
             problems,
             group_size=self.config.group_size,
             judge=self.judge,
+            reference=policy(state.reference) if state.reference else None,
         )
 
-    def _loss_inputs(
-        self, trajectory: Trajectory, credit: Credit
+    @property
+    def _has_kl(self) -> bool:
+        return bool(self.config.loss.kl_weight or self.config.loss.kl_reward_weight)
+
+    def _reference(
+        self, backbone: Backbone, state: TrainState, trajectory: Trajectory
     ) -> dict[str, jax.Array]:
-        weights = token_weights(
-            trajectory, self.task.spec, self.config.loss.aggregation
-        )
-        return {
-            "advantages": credit.advantages,
-            "weights": weights if credit.weights is None else weights * credit.weights,
-            "mean": token_weights(trajectory, self.task.spec),
-        }
+        if state.reference is None or not self._has_kl:
+            return {}
+        scores = self.learner.log_probs(backbone, state.reference, Batch.of(trajectory))
+        return {"reference": scores.reshape(trajectory.tokens.shape)}
+
+    def _batch(
+        self,
+        backbone: Backbone,
+        state: TrainState,
+        trajectory: Trajectory,
+        credit: Credit,
+        given: dict[str, jax.Array],
+    ) -> Batch:
+        """Every episode that is trained on, with what the loss needs of each token."""
+        scale = jnp.ones(trajectory.tokens.shape)
+        scale *= 1 if credit.weights is None else credit.weights
+        given = given | {"advantages": credit.advantages, "weights": scale}
+        if (extra := credit.extra) is not None:
+            more = self._reference(backbone, state, extra.trajectory)
+            more["advantages"] = extra.advantages
+            more["weights"] = jnp.ones_like(extra.advantages)
+            trajectory, given = jax.tree.map(
+                lambda *parts: jnp.concatenate(parts, 1),
+                (trajectory, given),
+                (extra.trajectory, more),
+            )
+        if state.updates is not None:
+            trained = trained_roles(self.config.roles, self.task, state.updates)
+            acted = trajectory.action_mask & trained[trajectory.role][..., None]
+            trajectory = dataclasses.replace(trajectory, action_mask=acted)
+        spec, mode = self.task.spec, self.config.loss.aggregation
+        given["weights"] *= token_weights(trajectory, spec, mode)
+        return Batch.of(trajectory, **given, mean=token_weights(trajectory, spec))
 
 
 def init_method(key: jax.Array, method: Method, policy: Policy) -> Any:
@@ -217,8 +251,6 @@ def _charge_kl(
     trajectory: Trajectory, reference: jax.Array, weight: float
 ) -> Trajectory:
     """Takes `weight` times each turn's k1 estimate out of its reward."""
-    if not weight:
-        return trajectory
     kl = kl_penalty(
         trajectory.log_prob, reference, trajectory.action_mask, estimator="k1"
     )

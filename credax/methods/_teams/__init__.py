@@ -1,0 +1,1 @@
+"""Methods for teams, a file for each paper."""

@@ -1,0 +1,213 @@
+"""CCPO and SEPO, for a thinker and a solver, and CCPO for voters."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import InputError, check_choice, check_fields, check_range
+from credax.credit import (
+    CCPOHistory,
+    ccpo_advantages,
+    ccpo_bonus_advantages,
+    ccpo_voting_advantages,
+    sepo_advantages,
+)
+from credax.methods._labels import marked, succeeded
+from credax.methods._method import Credit, Method
+from credax.methods._teams._agents import by_turn, team_of
+from credax.rollout import Policy, Probes
+from credax.tasks import Task, ThinkerSolver, Voters
+from credax.tasks._teams._team import turns_that
+from credax.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _WithHistory(Method):
+    _takes_kl_reward: ClassVar[bool] = False
+    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
+
+    alpha: float = 1.0
+    decay: float = 0.99
+
+    def __post_init__(self) -> None:
+        check_fields(self, alpha=0)
+        check_range("decay", self.decay, 0, 1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CCPO(_WithHistory):
+    """Holds the pair's outcome against the solver's without the plan.
+
+    Attributes:
+        variant: `history` is `credax.ccpo_advantages`, on returns. `bonus` is
+            `credax.ccpo_bonus_advantages`, on success, and is degenerate as published.
+        luck: Of the solo rollout: `shared` with the episode, or `fresh`, as in the
+            authors' code.
+        alpha: For `history`.
+        eta: For `history`.
+        decay: For `history`.
+        weight: For `bonus`.
+        paired: For `bonus`.
+        graded: For `bonus`.
+    """
+
+    variant: str = "history"
+    luck: str = "shared"
+    eta: float = 1.0
+    weight: float = 0.2
+    paired: bool = False
+    graded: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("variant", self.variant, ("history", "bonus"))
+        check_choice("luck", self.luck, ("shared", "fresh"))
+        check_fields(self, eta=0, weight=0)
+
+    def check(self, task: Task) -> None:
+        team_of(self, task, ThinkerSolver)
+        super().check(task)
+
+    def init(self, key: jax.Array, policy: Policy) -> CCPOHistory:
+        return CCPOHistory.empty()
+
+    def credit(
+        self, key: jax.Array, state: CCPOHistory, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        solo = probes.replay(
+            key,
+            trajectory,
+            silenced_roles=jnp.array([[True, False]]),
+            fresh_luck=self.luck == "fresh",
+        )[:, :, 0]
+        if self.variant == "history":
+            advantages = self._rule(state, trajectory, solo.returns)[0]
+        else:
+            advantages = ccpo_bonus_advantages(
+                _signed(trajectory),
+                _signed(solo),
+                weight=self.weight,
+                paired=self.paired,
+                graded=self.graded,
+            )
+        return Credit.from_turns(
+            trajectory,
+            _without_ratings(trajectory, advantages),
+            evidence={"solo": trajectory.turn_mask * solo.returns[..., None]},
+            metrics={
+                "gap": (trajectory.returns - solo.returns).mean(),
+                "mean_gap": state.mean[0],
+            },
+        )
+
+    def update(
+        self, key: jax.Array, state: CCPOHistory, trajectory: Trajectory, credit: Credit
+    ) -> CCPOHistory:
+        return self._rule(state, trajectory, credit.evidence["solo"][..., 0])[1]
+
+    def _rule(
+        self, history: CCPOHistory, trajectory: Trajectory, solo: jax.Array
+    ) -> tuple[jax.Array, CCPOHistory]:
+        return ccpo_advantages(
+            trajectory.returns,
+            solo,
+            history,
+            marked(trajectory, "cut_off")[..., :2],
+            alpha=self.alpha,
+            eta=self.eta,
+            decay=self.decay,
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CCPOVoting(_WithHistory):
+    """Counts the vote again without each voter; see `credax.ccpo_voting_advantages`.
+
+    Attributes:
+        alpha: Scales the rewards before `tanh`.
+        decay: Of the moving statistics.
+    """
+
+    def check(self, task: Task) -> None:
+        team_of(self, task, Voters)
+        super().check(task)
+
+    def prepare(self, state: None, probes: Probes) -> CCPOHistory:
+        return CCPOHistory.empty(len(probes.task.role_names))
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        each = jnp.eye(len(probes.task.role_names), dtype=bool)
+        without = probes.replay(key, trajectory, silenced_roles=each).returns
+        advantages = self._rule(state, trajectory, without)[0]
+        return Credit.from_turns(trajectory, advantages, evidence={"without": without})
+
+    def update(
+        self, key: jax.Array, state: CCPOHistory, trajectory: Trajectory, credit: Credit
+    ) -> CCPOHistory:
+        return self._rule(state, trajectory, credit.evidence["without"])[1]
+
+    def _rule(
+        self, history: CCPOHistory | None, trajectory: Trajectory, without: jax.Array
+    ) -> tuple[jax.Array, CCPOHistory]:
+        cut_off = marked(trajectory, "cut_off")
+        return ccpo_voting_advantages(
+            trajectory.returns,
+            without,
+            history,
+            cut_off,
+            alpha=self.alpha,
+            decay=self.decay,
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SEPO(Method):
+    """The pair rates its own shares of a success; see `credax.sepo_advantages`.
+
+    Attributes:
+        self_weight: Of a role's own rating.
+        credit_weight: Of the share, after a success.
+        blame_weight: Of the share, after a failure.
+        centre_shares: False measures shares from a half, not from the group's mean.
+    """
+
+    _takes_kl_reward: ClassVar[bool] = False
+    self_weight: float = 0.3
+    credit_weight: float = 0.2
+    blame_weight: float = 0.2
+    centre_shares: bool = True
+
+    def __post_init__(self) -> None:
+        check_range("self_weight", self.self_weight, 0, 1)
+        check_fields(self, credit_weight=0, blame_weight=0)
+
+    def check(self, task: Task) -> None:
+        if not turns_that(team_of(self, task, ThinkerSolver), "rate"):
+            raise InputError("SEPO needs task_options.team_options.ratings=true")
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        rating = trajectory.info["rating"]
+        # Held-out episodes are not rated, which leaves the shared reward.
+        ratings = jnp.unstack(jnp.where(rating > 0, rating, 0.5)[..., -2:], axis=-1)
+        advantages = sepo_advantages(
+            _signed(trajectory), *ratings, **dataclasses.asdict(self)
+        )
+        return Credit.from_turns(
+            trajectory,
+            _without_ratings(trajectory, advantages),
+            evidence={"rating": rating},
+        )
+
+
+def _signed(trajectory: Trajectory) -> jax.Array:
+    return jnp.where(succeeded(trajectory), 1.0, -1.0)
+
+
+def _without_ratings(trajectory: Trajectory, advantages: jax.Array) -> jax.Array:
+    return jnp.where(marked(trajectory, "rating"), 0, by_turn(trajectory, advantages))

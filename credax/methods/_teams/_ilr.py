@@ -1,0 +1,44 @@
+"""ILR: each peer is trained on its own last answer, held against the others'."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+
+from credax.credit import grpo_advantages, ilr_rewards
+from credax.methods._method import Credit, Method
+from credax.methods._teams._agents import by_turn, team_of
+from credax.rollout import Probes
+from credax.tasks import Peers, Task
+from credax.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ILR(Method):
+    """GRPO for each peer, over all its turns; see `credax.ilr_rewards`.
+
+    Attributes:
+        calibrate: False leaves the rewards as they are. For rewards of 0 or 1 it makes
+            no difference.
+    """
+
+    _takes_kl_reward: ClassVar[bool] = False
+    calibrate: bool = True
+
+    def check(self, task: Task) -> None:
+        team_of(self, task, Peers)
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        peers = len(probes.task.role_names)
+        rewards, metrics = trajectory.info["score"][..., -peers:].mT, {}
+        if self.calibrate:
+            rewards, clipped = ilr_rewards(rewards)
+            metrics["clipped"] = clipped.mean()
+        return Credit.from_turns(
+            trajectory,
+            by_turn(trajectory, grpo_advantages(rewards, ddof=0).mT),
+            evidence={"reward": by_turn(trajectory, rewards.mT)},
+            metrics=metrics,
+        )

@@ -1,0 +1,79 @@
+"""SHARP: each worker is silenced in turn."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from credax._options import check_fields, check_range
+from credax.credit import sharp_advantages
+from credax.credit._masked import mean
+from credax.methods._labels import marked
+from credax.methods._method import Credit, Method
+from credax.methods._teams._agents import by_turn, spoken_by, team_of
+from credax.rollout import Probes
+from credax.tasks import Planner, Task
+from credax.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SHARP(Method):
+    """Leave-one-out credit for a planner's workers; see `credax.sharp_advantages`.
+
+    A worker's tool calls are its searches, and one is valid unless it is malformed.
+
+    Attributes:
+        outcome_weight: Of the team's return.
+        worker_weight: Of a worker's credit.
+        planner_weight: Of the planner's.
+        tool_weight: Of an agent's share of valid calls.
+        fraction: The chance that a worker is evaluated; otherwise its credit is 0.
+        pool_workers: Whether a group's workers are standardised together.
+    """
+
+    _takes_kl_reward: ClassVar[bool] = False
+    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
+
+    outcome_weight: float = 0.9
+    worker_weight: float = 0.9
+    planner_weight: float = 0.9
+    tool_weight: float = 0.1
+    fraction: float = 1.0
+    pool_workers: bool = False
+
+    def __post_init__(self) -> None:
+        check_fields(self, outcome_weight=0, worker_weight=0)
+        check_fields(self, planner_weight=0, tool_weight=0)
+        check_range("fraction", self.fraction, 0, 1)
+
+    def check(self, task: Task) -> None:
+        team_of(self, task, Planner)
+        super().check(task)
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        agents, returns = len(probes.task.role_names), trajectory.returns
+        tried = jax.random.bernoulli(
+            key, self.fraction, (*returns.shape, agents - 1, 1)
+        )
+        silenced = tried & jnp.eye(agents, dtype=bool)[1:]
+        without = probes.replay(key, trajectory, silenced_roles=silenced).returns
+        own = spoken_by(trajectory, agents)
+        calls = own & marked(trajectory, "searched")[..., None, :]
+        valid = jnp.broadcast_to(
+            ~marked(trajectory, "malformed")[..., None, :], calls.shape
+        )
+        options = dataclasses.asdict(self)
+        del options["fraction"]
+        advantages = sharp_advantages(
+            returns, without, own.any(-1), mean(1.0 * valid, calls)[..., 0], **options
+        )
+        added = returns[..., None] - without
+        return Credit.from_turns(
+            trajectory,
+            by_turn(trajectory, advantages),
+            evidence={"adds": by_turn(trajectory, jnp.insert(added, 0, 0, -1))},
+            metrics={"useful": (added > 0).mean(), "harmful": (added < 0).mean()},
+        )

@@ -1,0 +1,45 @@
+"""Which of a team's roles an update trains."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from credax._options import InputError
+from credax.models._parameters import Params, owner
+from credax.tasks import Task
+from credax.training._config import RolesConfig
+
+
+def check_roles(config: RolesConfig, task: Task) -> None:
+    names = task.role_names
+    if any(role >= len(names) for role in config.apart):
+        listed = ", ".join(f"{role} ({name})" for role, name in enumerate(names))
+        raise InputError(
+            f"roles.own and roles.frozen name role {config.apart[-1]}, but "
+            f"{task._name} has only {listed}"
+        )
+    if len(set(config.frozen)) == len(names):
+        raise InputError("roles.frozen leaves no role to train")
+    if len(config.apart) == len(names):
+        raise InputError(
+            "roles.own and roles.frozen leave the shared weights to nobody; drop one "
+            "role from roles.own, and it has those to itself"
+        )
+
+
+def trained_roles(config: RolesConfig, task: Task, updates: jax.Array) -> jax.Array:
+    """True for the roles that learn, after so many updates."""
+    roles = np.arange(len(task.role_names))
+    free = jnp.asarray(np.setdiff1d(roles, config.frozen))
+    if config.alternate:
+        free = free[updates // config.alternate % len(free)]
+    return jnp.isin(roles, free)
+
+
+def moving(config: RolesConfig, trained: jax.Array, params: Params) -> Params:
+    """For each array, whether any of its roles is trained."""
+    shared = (trained & ~np.isin(np.arange(len(trained)), config.apart)).any()
+    return {
+        name: shared if (role := owner(name)) is None else trained[role]
+        for name in params
+    }
