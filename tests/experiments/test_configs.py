@@ -6,49 +6,60 @@ import pytest
 from flax import nnx
 
 from credax.cli._config import read_config_file, resolve
-from credax.models import Transformer, TransformerConfig
+from credax.models import Transformer, TransformerConfig, add_lora
 from credax.models._parameters import split_model
-from credax.tasks import Spec, Step, Task
+from credax.tasks import Spec, Task
 from credax.training._experiment import Experiment
 from credax.training._trainer import Trainer
 from credax.trajectory import Tokens
 from experiments.tables import TABLES
-from tests.support import QA_OPTIONS, ROOT
+from tests.support import MATH_OPTIONS, QA_OPTIONS, ROOT
 
 CONFIGS = ROOT / "experiments/configs"
-QWEN = {
-    "vocab_size": 151_936,
-    "num_layers": 36,
-    "head_dim": 128,
-    "max_positions": 32_768,
-}
+
+
+def architecture(vocab_size, layers, width, heads, kv_heads, mlp_width, **options):
+    return TransformerConfig(
+        vocab_size=vocab_size,
+        num_layers=layers,
+        width=width,
+        num_heads=heads,
+        num_kv_heads=kv_heads,
+        mlp_width=mlp_width,
+        head_dim=128,
+        max_positions=32_768,
+        **options,
+    )
+
+
+QWEN2, QWEN3, UNTIED = {"qkv_bias": True}, {"qk_norm": True}, {"tied_head": False}
 ARCHITECTURES = {
+    "Qwen/Qwen2.5-1.5B-Instruct": (
+        architecture(151_936, 28, 1536, 12, 2, 8960, **QWEN2),
+        1.54e9,
+    ),
     "Qwen/Qwen2.5-3B-Instruct": (
-        TransformerConfig(
-            **QWEN,
-            width=2048,
-            num_heads=16,
-            num_kv_heads=2,
-            mlp_width=11_008,
-            qkv_bias=True,
-        ),
+        architecture(151_936, 36, 2048, 16, 2, 11_008, **QWEN2),
         3.09e9,
     ),
-    "Qwen/Qwen3-4B": (
-        TransformerConfig(
-            **QWEN,
-            width=2560,
-            num_heads=32,
-            num_kv_heads=8,
-            mlp_width=9728,
-            qk_norm=True,
-        ),
-        4.02e9,
+    "Qwen/Qwen2.5-7B-Instruct": (
+        architecture(152_064, 28, 3584, 28, 4, 18_944, **QWEN2, **UNTIED),
+        7.61e9,
+    ),
+    "Qwen/Qwen3-4B": (architecture(151_936, 36, 2560, 32, 8, 9728, **QWEN3), 4.02e9),
+    "Qwen/Qwen3-8B": (
+        architecture(151_936, 36, 4096, 32, 8, 12_288, **QWEN3, **UNTIED),
+        8.19e9,
+    ),
+    "meta-llama/Llama-3.2-3B-Instruct": (
+        architecture(128_256, 28, 3072, 24, 8, 8192),
+        3.21e9,
     ),
 }
+PAPERS = [name for name, table in TABLES.items() if table.paper]
 
 
-@pytest.mark.parametrize("name", [*list(TABLES)[1:], "counterfactual_shapley"])
+@pytest.mark.parametrize("name", [*PAPERS, "counterfactual_shapley", "agent_shapley"])
 def test_each_paper_has_a_config_that_fits_its_task(name):
     experiment = Experiment(resolve(read_config_file(str(CONFIGS / f"{name}.py")), {}))
     experiment.check()
@@ -64,16 +75,20 @@ class SameShapes(Task):
 
     @property
     def spec(self):
-        sizes = ("max_turns", "max_action_tokens", "max_length")
+        sizes = ("max_turns", "max_action_tokens", "max_length", "roles")
         return Spec(
             vocab_size=self.vocab_size, **{n: getattr(self.text.spec, n) for n in sizes}
         )
+
+    shape = property(lambda self: self.text.shape)
+    role_names = property(lambda self: self.text.role_names)
+    _choice_tokens = property(lambda self: self.text._choice_tokens)
 
     def _start(self):
         return self.text.reset(jax.random.key(0), 0)
 
     def reset(self, key, problem):
-        return Step(state=problem, observation=self._start().observation)
+        return dataclasses.replace(self._start(), state=problem)
 
     def step(self, key, state, action):
         step = self.text.step(key, self._start().state, Tokens.of([]))
@@ -86,20 +101,22 @@ class SameShapes(Task):
         return Tokens.of([0], 1024)
 
 
-@pytest.mark.parametrize("name", ["lapo", "capf", "taspo", "prover"])
+@pytest.mark.parametrize(
+    "name", ["lapo", "capf", "taspo", "prover", "sharp", "ccpo", "dac", "marginal_pg"]
+)
 def test_an_update_at_a_papers_size_can_be_traced(name, tiny_checkpoint):
     values = read_config_file(str(CONFIGS / f"paper_size/{name}.py"))
     shape, parameters = ARCHITECTURES[values["model"]["pretrained"]]
-    local = {f"task_options.{n}": QA_OPTIONS[n] for n in ("train_files", "eval_files")}
-    local |= {"task_options.retriever_url": "", "model.pretrained": tiny_checkpoint}
+    searches = "retriever_url" in values["task_options"]
+    files = QA_OPTIONS if searches else MATH_OPTIONS
+    local = {f"task_options.{n}": files[n] for n in ("train_files", "eval_files")}
+    local |= {"task_options.retriever_url": ""} if searches else {}
+    local |= {"model.pretrained": tiny_checkpoint}
     experiment = Experiment(resolve(values, local))
     experiment.check_method(experiment.task)
     config, task = experiment.config, SameShapes(experiment.task, shape.vocab_size)
 
-    def build(shape):
-        return split_model(Transformer(shape, rngs=nnx.Rngs(0)))
-
-    whole = jax.eval_shape(lambda: build(shape)[1])
+    whole = jax.eval_shape(lambda: split_model(Transformer(shape, rngs=nnx.Rngs(0)))[1])
     assert sum(x.size for x in whole.values()) == pytest.approx(parameters, rel=0.005)
 
     # All the layers have the same shapes, and each would be traced anew.
@@ -109,12 +126,15 @@ def test_an_update_at_a_papers_size_can_be_traced(name, tiny_checkpoint):
     trainer, key = Trainer(config, task, experiment.method), jax.random.key(0)
 
     def update():
-        backbone, params = build(shape)
+        model = Transformer(shape, rngs=nnx.Rngs(0))
+        if rank := config.model.lora_rank:
+            model = add_lora(key, model, rank=rank)
+        backbone, params = split_model(model)
         state = trainer.init(key, backbone, params)
         new, metrics = trainer.update(
             key, backbone, state, jnp.arange(config.batch_size)
         )
-        return params, new.learner.params, metrics
+        return state.learner.params, new.learner.params, metrics
 
     before, after, metrics = jax.eval_shape(update)
     assert before == after and metrics["train/grad_norm"].dtype == jnp.float32

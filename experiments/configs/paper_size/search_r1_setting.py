@@ -34,3 +34,12 @@ def search_config(method: str, model: str) -> ConfigDict:
     config.loss.update(kl_weight=0.001)
     config.eval.update(every=50, episodes=2048, batch_size=64, temperature=0.0)
     return config
+
+
+def team_config(method: str, model: str, team: str, **team_options: int) -> ConfigDict:
+    config = search_config(method, model)
+    options = config.task_options.to_dict()
+    del options["max_searches"]
+    config.task = "qa_team"
+    config.task_options = options | {"team": team, "team_options": team_options}
+    return config

@@ -1,0 +1,13 @@
+"""Reward and blame on `crew`, with a redundant pair and a saboteur."""
+
+from ml_collections import ConfigDict
+
+from credax.cli import default_config
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.task = "crew"
+    config.task_options = {"num_slots": 2, "planted": ["redundant", "saboteur"]}
+    config.method = "reward_and_blame"
+    return config
