@@ -1,14 +1,22 @@
 """Experiments that compare methods fairly, and the pages that are made from them."""
 
 from experiments.tables._leaderboard import LEADERBOARD
+from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
 from experiments.tables.papers import (
     abseeker,
+    c3,
     capf,
+    ccpo,
+    dac,
     iapo,
+    ilr,
     lapo,
+    marginal_pg,
     pools,
     prover,
+    reward_and_blame,
     scribe,
+    sharp,
     spader,
     taspo,
 )
@@ -27,5 +35,14 @@ TABLES = {
         scribe.TABLE,
         pools.S3_R1,
         pools.SEARCHART,
+        TEAM_LEADERBOARD,
+        sharp.TABLE,
+        ccpo.PAIR,
+        ccpo.VOTING,
+        reward_and_blame.TABLE,
+        marginal_pg.TABLE,
+        dac.TABLE,
+        ilr.TABLE,
+        c3.TABLE,
     )
 }

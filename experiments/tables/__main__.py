@@ -16,12 +16,11 @@ import jax
 from absl import app, flags, logging
 
 from credax._options import check_choice
-from credax.audit import DEFAULT_CONFIG
-from credax.training import EvalConfig, LossConfig, ModelConfig, WarmStartConfig
+from credax.training import Config, EvalConfig, LossConfig, ModelConfig, WarmStartConfig
 from credax.training._progress import Progress
 from experiments._pages import DOCS, RESULTS
 from experiments.tables import TABLES, _report, _store
-from experiments.tables._design import Table
+from experiments.tables._design import Arm, Audit, Table
 from experiments.tables._running import Job
 
 QUICK = flags.DEFINE_bool(
@@ -45,14 +44,19 @@ _TINY: dict[str, Any] = {
 }
 
 
+def _small_task(config: Config) -> dict[str, Any]:
+    options = config.task_options
+    if config.task != "hops":
+        return options
+    small = {"min_hops": 1, "max_hops": 2, "max_searches": 2, "legal_only": True}
+    return options | small | {"num_entities": 3 + options.get("num_answers", 1)}
+
+
 def shrunk(table: Table) -> Table:
     """The baseline, the oracle and the first claim's arms, since each arm compiles."""
-    small = {"num_entities": 4, "min_hops": 1, "max_hops": 2, "max_searches": 2}
-    small["legal_only"] = True
-    small["num_entities"] += table.setting.config.task_options.get("num_answers", 1) - 1
     config = dataclasses.replace(
         table.setting.config,
-        task_options=table.setting.config.task_options | small,
+        task_options=_small_task(table.setting.config),
         steps=2,
         loss=LossConfig(kl_weight=0),
         eval=EvalConfig(every=1, episodes=16),
@@ -68,11 +72,22 @@ def shrunk(table: Table) -> Table:
     paper = table.paper and dataclasses.replace(
         table.paper, claims=table.paper.claims[:1]
     )
-    kept = [table.arms[0], *(paper.claims[0][:2] if paper else ())]
-    arms = tuple(arm for arm in table.arms if arm in kept or arm.method == "oracle")
-    title = f"{table.title} (quick: these figures mean nothing)"
+    claimed = paper.claims[0][:2] if paper else ()
+    kept = {arm.name for arm in (table.arms[0], *claimed)}
+
+    def few(arms: tuple[Arm, ...]) -> tuple[Arm, ...]:
+        return tuple(arm for arm in arms if arm.name in kept or arm.method == "oracle")
+
     return dataclasses.replace(
-        table, title=title, setting=setting, arms=arms, paper=paper
+        table,
+        title=f"{table.title} (quick: these figures mean nothing)",
+        setting=setting,
+        arms=few(table.arms),
+        paper=paper,
+        audit=table.audit
+        and Audit(
+            dataclasses.replace(table.audit.config, **_TINY), few(table.audit.arms)
+        ),
     )
 
 
@@ -101,8 +116,7 @@ def run(names: list[str], quick: bool, output: str | None) -> None:
     options: dict[str, Any] = {}
     if quick:
         tables = list(map(shrunk, tables))
-        small = dataclasses.replace(DEFAULT_CONFIG, **_TINY)
-        options = {"audit_config": small, "prompts": 2, "batches": 48}
+        options = {"prompts": 2, "batches": 48}
 
     for table in [] if quick else tables:
         minutes = Job(table, results, progress).estimate_seconds() / 60

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from credax.audit import DEFAULT_CONFIG
 from credax.methods import Method
 from credax.methods._registry import make_method
 from credax.rollout import Policy
@@ -77,7 +78,7 @@ class Setting:
         seeds: The seeds that are reported.
         run_seconds: Of one compiled run of the baseline, roughly; for the estimate.
         watched: Further metrics to report, with their titles: an `eval/` one at the
-            end of a run, or the mean of a `train/` one over it.
+            end of a run, or the mean of another over it, for arms that have it.
     """
 
     name: str
@@ -151,6 +152,13 @@ class Check(NamedTuple):
     measure: Callable[[Policy, Task], Mapping[str, Any]]
 
 
+class Audit(NamedTuple):
+    """A task small enough to enumerate, and the arms for it; by default the table's."""
+
+    config: Config = DEFAULT_CONFIG
+    arms: tuple[Arm, ...] = ()
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Table:
     """One experiment. The first arm is the baseline, and one must be the oracle.
@@ -161,7 +169,7 @@ class Table:
         setting: The conditions.
         arms: The rows.
         notes: What a reader must know about the arms; no figures.
-        audited: Whether audit figures stand beside the training results.
+        audit: Whose figures stand beside the training results, if any.
         paper: The paper that it replicates, if any.
         check: A further measurement, if any.
     """
@@ -171,10 +179,14 @@ class Table:
     setting: Setting
     arms: tuple[Arm, ...]
     notes: tuple[str, ...] = ()
-    audited: bool = False
+    audit: Audit | None = None
     paper: Paper | None = None
     check: Check | None = None
 
     def __post_init__(self) -> None:
         if not any(arm.method == "oracle" for arm in self.arms):
             raise ValueError(f"table {self.name} needs the oracle as a reference")
+
+    @property
+    def audited_arms(self) -> tuple[Arm, ...]:
+        return (self.audit.arms or self.arms) if self.audit else ()

@@ -1,6 +1,6 @@
 """Every single-agent method that plain `hops` allows."""
 
-from experiments.tables._design import Arm, Table
+from experiments.tables._design import Arm, Audit, Table
 from experiments.tables._hops import DR_GRPO, GRPO, HOPS, IGPO, LAPO, ORACLE
 from experiments.tables.papers.abseeker import ABSEEKER
 from experiments.tables.papers.iapo import IAPO
@@ -53,5 +53,5 @@ LEADERBOARD = Table(
         "Every option but the learning rate is the method's default. The KL weight is "
         "the same for all, so it counts for more where advantages are not scaled.",
     ),
-    audited=True,
+    audit=Audit(),
 )

@@ -51,14 +51,14 @@ def grids(table: Table, raw: Raw) -> dict[str, Grid]:
             for name, (mean, margin, count) in raw["check"].items()
         ]
         made["check"] = Grid(table.check.title, ["Of", "Mean", "Samples"], rows)
-    if table.audited:
+    if table.audit:
         for name, scores in (
             ("weak", raw["audit"]),
             ("stronger", raw["audit"]["stronger"]),
         ):
             rows = [
                 [_label(arm, exact=True), *cells(scores["methods"][arm.name])]
-                for arm in table.arms
+                for arm in table.audited_arms
             ]
             made[name] = Grid(
                 f"Audit under the {name} policy", ["Method", *COLUMNS], rows
@@ -132,11 +132,13 @@ def _training(table: Table, raw: Raw, measure: str) -> Grid:
 
 def _watched(table: Table, raw: Raw) -> Grid:
     titles = table.setting.watched
-    rows = [
-        [_label(arm)]
-        + [_interval(estimate(raw["arms"][arm.name]["updates"][n])) for n in titles]
-        for arm in table.arms
-    ]
+    rows = []
+    for arm in table.arms:
+        result = raw["arms"][arm.name]["updates"]
+        figures = [
+            _interval(estimate(result[n])) if n in result else "" for n in titles
+        ]
+        rows.append([_label(arm), *figures])
     return Grid("Further figures, at equal updates", ["Method", *titles.values()], rows)
 
 

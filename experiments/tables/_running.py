@@ -10,10 +10,9 @@ from typing import Any
 
 import jax
 
-from credax.audit import DEFAULT_CONFIG, audit
-from credax.training import Config
+from credax.audit import audit
 from credax.training._progress import Progress
-from experiments.tables._design import MEASURES, Arm, Table
+from experiments.tables._design import MEASURES, Arm, Audit, Table
 from experiments.tables._statistics import estimate
 from experiments.tables._store import Store
 from experiments.tables._training import Runner, Start
@@ -27,23 +26,20 @@ class Job:
     """One table's work. Every result is stored as it comes, and is never run twice."""
 
     def __init__(
-        self,
-        table: Table,
-        folder: Path,
-        progress: Progress,
-        audit_config: Config = DEFAULT_CONFIG,
-        **audit_options: Any,
+        self, table: Table, folder: Path, progress: Progress, **audit_options: Any
     ):
         self._table, self._setting, self._progress = table, table.setting, progress
-        self._audit_config, self._audit_options = audit_config, audit_options
+        self._audit_config = (table.audit or Audit()).config
+        self._audit_options = audit_options
         self._start = functools.cache(functools.partial(Start, table.setting, progress))
         folder = folder / "runs"
         self._runs = {arm.name: Runs(table.setting, arm, folder) for arm in table.arms}
         inputs = {
-            arm.name: describe(table.setting, arm)["method"] for arm in table.arms
+            arm.name: describe(table.setting, arm)["method"]
+            for arm in table.arms + table.audited_arms
         }
         inputs["config"] = dataclasses.asdict(table.setting.config)
-        inputs["audit"] = dataclasses.asdict(audit_config) | audit_options
+        inputs["audit"] = dataclasses.asdict(self._audit_config) | audit_options
         self._extras = Store(folder / f"{table.name}.json", inputs)
 
     def estimate_seconds(self) -> float:
@@ -54,14 +50,17 @@ class Job:
             if (missing := self._missing(arm))
         ]
         seconds = sum(work) / _WORKERS + _WARM_START_SECONDS * bool(work)
-        return seconds + _AUDIT_SECONDS * len(self._table.arms) * self._needs_audit()
+        return (
+            seconds
+            + _AUDIT_SECONDS * len(self._table.audited_arms) * self._needs_audit()
+        )
 
     def run(self) -> dict[str, Any]:
         table, setting, extras = self._table, self._setting, self._extras
         if pending := list(filter(self._missing, table.arms)):
             self._train(pending)
         if self._needs_audit():
-            methods = {arm.name: arm.build() for arm in table.arms}
+            methods = {arm.name: arm.build() for arm in table.audited_arms}
             report = audit(methods, self._audit_config, **self._audit_options)
             extras.add({"audit": report.to_dict()})
         if table.check and "check" not in extras.results:
@@ -84,7 +83,7 @@ class Job:
 
     def _needs_audit(self) -> bool:
         audited = self._extras.results.get("audit", {}).get("methods", {})
-        return self._table.audited and not self._runs.keys() <= audited.keys()
+        return any(arm.name not in audited for arm in self._table.audited_arms)
 
     def _train(self, arms: list[Arm]) -> None:
         starts = {arm.name: self._start(arm.imitation) for arm in arms}

@@ -10,6 +10,7 @@ import numpy as np
 
 from credax.models._parameters import Params
 from credax.rollout import Policy
+from credax.rollout._policy import policy_of
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
 from credax.training._pool import PoolFilter
@@ -19,6 +20,8 @@ from credax.training._warm_start import cache_folder, warm_start
 from experiments.tables._design import MEASURES, Arm, Setting
 
 _TOKEN_MARKS = 4
+
+Point = list[float | None]  # None for a metric that the arm does not have.
 
 
 class Start:
@@ -39,12 +42,12 @@ class Start:
 
     @property
     def policy(self) -> Policy:
-        return Policy(self.backbone.model(self.params), self.setting.config.temperature)
+        return policy_of(self.backbone, self.params, self.setting.config.temperature)
 
     def evaluate(self, params: Params, seed: int) -> dict[str, float]:
         """On held-out episodes, which are the same for every arm at one seed."""
         results = self._evaluate(
-            self.backbone.model(params), self.experiment.reseeded(seed)
+            policy_of(self.backbone, params), self.experiment.reseeded(seed)
         )
         return {f"eval/{name}": float(x.mean()) for name, x in results.items()}
 
@@ -67,7 +70,7 @@ class Runner:
 
     def run(
         self, rate: float, seed: int, measures: tuple[str, ...], *, whole_curve: bool
-    ) -> dict[str, list[list[float]]]:
+    ) -> dict[str, list[Point]]:
         """For each measure, a curve of points, or only its end.
 
         A point holds the updates, the tokens, the success and the watched metrics at
@@ -83,9 +86,9 @@ class Runner:
             ],
         }
         marks = {m: every_mark[m][0 if whole_curve else -1 :] for m in measures}
-        curves: dict[str, list[list[float]]] = {measure: [] for measure in measures}
+        curves: dict[str, list[Point]] = {measure: [] for measure in measures}
         for now, following in itertools.pairwise(self._train(rate, seed)):
-            point: list[float] = []
+            point: Point = []
             for measure, left in marks.items():
                 while left and following[MEASURES.index(measure)] > left[0]:
                     point = point or self._point(now, seed)
@@ -95,7 +98,7 @@ class Runner:
                 break
         return curves
 
-    def _point(self, now: _Moment, seed: int) -> list[float]:
+    def _point(self, now: _Moment, seed: int) -> Point:
         start = self._start
         held_out = (
             start.evaluate(now.params, seed)
@@ -108,7 +111,8 @@ class Runner:
             else float(np.mean([row[name] for row in now.history] or 0))
             for name in ("eval/success", *start.setting.watched)
         ]
-        return [now.updates, now.tokens, *(round(figure, 4) for figure in figures)]
+        rounded = (None if np.isnan(x) else round(x, 4) for x in figures)
+        return [now.updates, now.tokens, *rounded]
 
     def _first_state(self, seed: int) -> tuple[TrainState, int]:
         """With the tokens that a filter on the pool cost."""
@@ -139,4 +143,4 @@ class Runner:
             if not (tokens := int(tokens_spent(metrics))):
                 raise ValueError(f"{config.method} counts no tokens; see Probes.spend")
             spent += tokens
-            history.append({name: metrics.get(name) for name in start.setting.watched})
+            history.append({n: metrics.get(n, np.nan) for n in start.setting.watched})

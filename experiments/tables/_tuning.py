@@ -49,13 +49,18 @@ class Runs:
         rate = self._best_rate(measure)
         curves = self._curves(measure, rate, self._setting.seeds)
         watched = enumerate(self._setting.watched, 3)
+        known = ~np.isnan(curves).any((0, 1))
         return {
             "tuning": self._tuning(measure),
             "rate": rate,
             "success": curves[:, -1, 2].tolist(),
             "success_at_start": curves[:, 0, 2].tolist(),
-            "mean_curve": curves.mean(0).round(4).tolist(),
-        } | {name: curves[:, -1, column].tolist() for column, name in watched}
+            "mean_curve": curves.mean(0)[:, known].round(4).tolist(),
+        } | {
+            name: curves[:, -1, column].tolist()
+            for column, name in watched
+            if known[column]
+        }
 
     def _lacking(
         self, rates: dict[float, tuple[str, ...]], seeds: tuple[int, ...]
@@ -68,7 +73,8 @@ class Runs:
         ]
 
     def _curves(self, measure: str, rate: float, seeds: tuple[int, ...]) -> np.ndarray:
-        return np.array([self._store.results[_name(measure, rate, s)] for s in seeds])
+        curves = [self._store.results[_name(measure, rate, seed)] for seed in seeds]
+        return np.array(curves, float)
 
     def _tuning(self, measure: str) -> list[float]:
         seeds = self._setting.tuning_seeds

@@ -42,7 +42,7 @@ def mean_curves(setting: Setting) -> dict[str, Any]:
             ]
             for rate in _RATES
         ]
-        return np.mean(curves, axis=1).round(4).tolist()
+        return np.array(curves, float).mean(1).round(4).tolist()
 
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         baseline, oracle = pool.map(by_rate, (GRPO, ORACLE))

@@ -1,0 +1,68 @@
+"""The settings on `crew`, and the arms that the teams' tables share."""
+
+import dataclasses
+from typing import Any
+
+from credax.audit import DEFAULT_CONFIG
+from credax.training import Config, EvalConfig, OptimizerConfig, WarmStartConfig
+from experiments.tables._design import Arm, Audit, Setting
+
+
+def crew_setting(
+    name: str,
+    options: dict[str, Any],
+    token_budget: int,
+    watched: dict[str, str],
+    *,
+    agents: bool = False,
+) -> Setting:
+    """The procedure of `HOPS`, with no pilot. The budget is about what GRPO spends."""
+    config = Config(
+        task="crew",
+        method="grpo",
+        task_options=options,
+        steps=40,
+        batch_size=4,
+        warm_start=WarmStartConfig(steps=600, batch_size=32),
+        optimizer=OptimizerConfig(warmup_steps=0),
+        eval=EvalConfig(every=20, episodes=512, batch_size=512, agents=agents),
+    )
+    return Setting(
+        name=name,
+        config=config,
+        token_budget=token_budget,
+        learning_rates=(5e-4, 1e-3, 2e-3),
+        tuning_seeds=(100, 101, 102),
+        seeds=tuple(range(10)),
+        run_seconds=2,
+        watched=watched,
+    )
+
+
+def crew_audit(team: str, arms: tuple[Arm, ...], **team_options: Any) -> Audit:
+    """On a code of one binary digit, whose episodes can be enumerated."""
+    options = {"num_slots": 1, "num_digits": 2, "sloppiness": 0.3, "laziness": 0.3}
+    config = dataclasses.replace(
+        DEFAULT_CONFIG,
+        task="crew",
+        method="grpo",
+        task_options=options | {"team": team, "team_options": team_options},
+        warm_start=WarmStartConfig(steps=200, batch_size=32),
+    )
+    return Audit(config, arms)
+
+
+SHARES = {"eval/harmful_share": "Harmful turns", "eval/idle_share": "Idle turns"}
+PLANTED = crew_setting(
+    "crew",
+    {"num_slots": 2, "planted": ("redundant", "saboteur")},
+    token_budget=41_000,
+    watched=SHARES,
+)
+
+SHARED = Arm("grpo", "Shared reward", "grpo")
+SHARED_RAW = Arm("rloo", "Shared reward, not standardised", "rloo")
+ORACLE = Arm("oracle", "Oracle", "oracle")
+SHARP = Arm("sharp", "SHARP", "sharp", cost=2)
+BLAME = Arm("reward_and_blame", "Reward and blame", "reward_and_blame", cost=5)
+C3 = Arm("c3", "C3", "c3", {"fan_outs": (2, 1, 2, 2, 1)}, cost=2)

@@ -1,0 +1,72 @@
+"""DAC, with each of the paper's four ablations."""
+
+import dataclasses
+from typing import Any
+
+from experiments.tables._crew import ORACLE, SHARED, crew_audit, crew_setting
+from experiments.tables._design import Arm, Claim, Paper, Table
+
+_TEAM = {"searches": 2, "hard_positives": 2}
+
+
+def _with_team(arm: Arm, **options: Any) -> Arm:
+    return dataclasses.replace(arm, task_options={"team_options": _TEAM | options})
+
+
+DAC = Arm("dac", "DAC", "dac", cost=3)
+ANSWER = DAC.variant("answer", "paid for the answer", searcher_reward="answer")
+SUFFICIENT = DAC.variant("enough", "paid for sufficiency", searcher_reward="sufficient")
+NO_TURNS = DAC.variant("no_turns", "no turn rewards", turn_rewards=False)
+EASY = _with_team(DAC.variant("easy", "no hard positives"), hard_positives=0)
+BASELINE = _with_team(SHARED, abstain=False, hard_positives=0)
+
+TABLE = Table(
+    name="dac",
+    title="DAC: a searcher, and a generator that may abstain",
+    setting=crew_setting(
+        "crew_searcher",
+        {"team": "searcher", "team_options": _TEAM, "num_slots": 2},
+        token_budget=19_000,
+        watched={"train/refused": "Refused sufficient evidence"},
+    ),
+    arms=(
+        BASELINE,
+        DAC,
+        ANSWER,
+        SUFFICIENT,
+        EASY,
+        NO_TURNS,
+        _with_team(ORACLE, abstain=False, hard_positives=0),
+    ),
+    audit=crew_audit("searcher", (SHARED, DAC, ORACLE), searches=1),
+    paper=Paper(
+        citation="Park, Cho and Lee, DAC, arXiv:2606.10684",
+        measured="Qwen2.5-7B, mean exact match, percent",
+        figures={
+            "grpo": "39.6",
+            "dac": "39.8",
+            ANSWER.name: "0.6 less than DAC",
+            SUFFICIENT.name: "2.2 less than DAC",
+            EASY.name: "0.6 less than DAC",
+            NO_TURNS.name: "1.3 less than DAC",
+        },
+        fidelity="follows the paper",
+        claims=(
+            Claim(DAC, BASELINE),
+            Claim(DAC, ANSWER),
+            Claim(DAC, SUFFICIENT),
+            Claim(DAC, EASY),
+            Claim(DAC, NO_TURNS),
+        ),
+    ),
+    notes=(
+        "A search asks for a fact, or skims two rumours of which one is true. Both "
+        "hold the answer, so both count as sufficient, but only a fact settles it.",
+        "The shared reward and the oracle train with no abstention and no distractors. "
+        "In evaluation no arm has either.",
+        "The generator sees the distractors when it accepts evidence too, so the arm "
+        "without them changes the searcher's reward as well.",
+        "DAC pays for abstaining rightly, which the return does not, so its bias in "
+        "the audit is partly by design.",
+    ),
+)

@@ -1,0 +1,47 @@
+"""ILR: discussion and calibrated rewards, together and apart."""
+
+import dataclasses
+
+from experiments.tables._crew import ORACLE, SHARED, crew_audit, crew_setting
+from experiments.tables._design import Arm, Claim, Paper, Table
+
+
+def _alone(arm: Arm, name: str, label: str) -> Arm:
+    options = {"team_options": {"discuss": False}}
+    return dataclasses.replace(arm, name=name, label=label, task_options=options)
+
+
+ILR = Arm("ilr", "ILR", "ilr")
+DISCUSSION = ILR.variant("discussion", "discussion only", calibrate=False)
+CALIBRATION = _alone(ILR, "ilr_calibration", "ILR, calibration only")
+SOLO = _alone(DISCUSSION, "solo", "GRPO alone")
+
+TABLE = Table(
+    name="ilr",
+    title="ILR: peers that learn together and are tested alone",
+    setting=crew_setting(
+        "crew_peers",
+        {"team": "peers", "num_slots": 2, "reward": "graded"},
+        token_budget=18_000,
+        watched={"method/clipped": "Calibrations clipped"},
+    ),
+    arms=(SOLO, ILR, DISCUSSION, CALIBRATION, ORACLE),
+    audit=crew_audit("peers", (SHARED, ILR, ORACLE)),
+    paper=Paper(
+        citation="Lin et al., ILR, arXiv:2509.26306",
+        measured="Llama-3.1-8B, mean accuracy on maths, percent",
+        figures={
+            "solo": "38.39 (second-hand)",
+            "ilr": "41.51 (second-hand)",
+            DISCUSSION.name: "39.12 (second-hand)",
+            CALIBRATION.name: "40.14 (second-hand)",
+        },
+        fidelity="follows reports of the paper",
+        claims=(Claim(ILR, SOLO), Claim(DISCUSSION, SOLO), Claim(CALIBRATION, SOLO)),
+    ),
+    notes=(
+        "The reward is the share of right digits, since calibration changes nothing "
+        "for rewards of 0 or 1. Success is still the whole code.",
+        "Both peers share one model, and their ability is a fixed option.",
+    ),
+)
