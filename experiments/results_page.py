@@ -32,6 +32,7 @@ def page() -> str:
         "qa_lapo_usage",
         "default_audit",
         "calculator",
+        "teams_text",
     )
     lines = (RESULTS / "qa_lapo.jsonl").read_text(encoding="utf-8").splitlines()
     figures = {name: read(name) for name in names}

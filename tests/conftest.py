@@ -31,7 +31,7 @@ def private_caches(tmp_path_factory):
 def tokenizer():
     """A byte-level BPE that has seen the fixtures and the tags."""
     backend = tokenizers.ByteLevelBPETokenizer()
-    texts = [path.read_text(encoding="utf-8") for path in sorted(FIXTURES.iterdir())]
+    texts = [path.read_text(encoding="utf-8") for path in sorted(FIXTURES.glob("*.*"))]
     texts += ["<search> a </search> <answer> b </answer>\n<information> <think>"] * 20
     backend.train_from_iterator(
         texts,

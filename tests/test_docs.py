@@ -16,7 +16,8 @@ import credax
 from credax.cli import main
 from credax.judges import LocalJudge, OpenAIJudge
 from credax.methods._registry import METHODS
-from credax.tasks import QA, Hops, Tools
+from credax.tasks import QA, Crew, Hops, MathTeam, Tools
+from credax.tasks._teams._shapes import TEAMS
 from credax.training import Config, train
 from tests.support import ROOT, SMOL, small_config, verl_module
 
@@ -50,6 +51,11 @@ def test_the_examples_of_games_hold():
 def test_the_audit_example_gives_exact_advantages():
     exec("\n".join(python_blocks("docs/audit.md")), names := {})
     assert names["advantages"].shape == (3, 4, 3) and names["advantages"].any()
+
+
+def test_the_documented_team_shares_out_its_reward():
+    exec("\n".join(python_blocks("docs/teams.md")), names := {})
+    assert names["shares"].shape == (32, 1, 3) and names["shares"].any()
 
 
 def test_verl_loads_and_calls_the_documented_estimator(tmp_path):
@@ -127,6 +133,7 @@ def test_the_documented_judged_method_trains(tmp_path, monkeypatch):
     ("cls", "page"),
     [(Config, "config"), (Hops, "tasks"), (QA, "tasks"), (Tools, "tools")]
     + [(LocalJudge, "judges"), (OpenAIJudge, "judges")]
+    + [(cls, "teams") for cls in (Crew, MathTeam, *TEAMS.values())]
     + [(cls, "methods") for cls in METHODS.values()],
 )
 def test_every_option_is_documented(cls, page):
