@@ -1,4 +1,4 @@
-"""DAC, with each of the paper's four ablations."""
+"""DAC, with three of the paper's four ablations."""
 
 import dataclasses
 from typing import Any
@@ -16,7 +16,6 @@ def _with_team(arm: Arm, **options: Any) -> Arm:
 DAC = Arm("dac", "DAC", "dac", cost=3)
 ANSWER = DAC.variant("answer", "paid for the answer", searcher_reward="answer")
 SUFFICIENT = DAC.variant("enough", "paid for sufficiency", searcher_reward="sufficient")
-NO_TURNS = DAC.variant("no_turns", "no turn rewards", turn_rewards=False)
 EASY = _with_team(DAC.variant("easy", "no hard positives"), hard_positives=0)
 BASELINE = _with_team(SHARED, abstain=False, hard_positives=0)
 
@@ -35,7 +34,6 @@ TABLE = Table(
         ANSWER,
         SUFFICIENT,
         EASY,
-        NO_TURNS,
         _with_team(ORACLE, abstain=False, hard_positives=0),
     ),
     audit=crew_audit("searcher", (SHARED, DAC, ORACLE), searches=1),
@@ -48,7 +46,6 @@ TABLE = Table(
             ANSWER.name: "0.6 less than DAC",
             SUFFICIENT.name: "2.2 less than DAC",
             EASY.name: "0.6 less than DAC",
-            NO_TURNS.name: "1.3 less than DAC",
         },
         fidelity="follows the paper",
         claims=(
@@ -56,7 +53,6 @@ TABLE = Table(
             Claim(DAC, ANSWER),
             Claim(DAC, SUFFICIENT),
             Claim(DAC, EASY),
-            Claim(DAC, NO_TURNS),
         ),
     ),
     notes=(
@@ -66,6 +62,8 @@ TABLE = Table(
         "In evaluation no arm has either.",
         "The generator sees the distractors when it accepts evidence too, so the arm "
         "without them changes the searcher's reward as well.",
+        "The ablation of turn rewards is left out. Evidence here needs both searches, "
+        "so it is only ever paid at the last, and that arm would be DAC itself.",
         "DAC pays for abstaining rightly, which the return does not, so its bias in "
         "the audit is partly by design.",
     ),
