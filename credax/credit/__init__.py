@@ -1,6 +1,13 @@
 """The rules: arrays in, advantages out."""
 
 from credax.credit._agents import coma_advantages, difference_rewards
+from credax.credit._beyond_turns._attrimem import attrimem_advantages, attrimem_support
+from credax.credit._beyond_turns._copes import (
+    copes_advantages,
+    copes_gradient,
+    copes_noise,
+)
+from credax.credit._beyond_turns._skillrise import skillrise_advantages
 from credax.credit._group import dr_grpo_advantages, grpo_advantages, rloo_advantages
 from credax.credit._monte_carlo import monte_carlo_advantages
 from credax.credit._papers._abseeker import abseeker_advantages, abseeker_weights
@@ -60,6 +67,8 @@ __all__ = [
     "EvidenceMeasures",
     "abseeker_advantages",
     "abseeker_weights",
+    "attrimem_advantages",
+    "attrimem_support",
     "blame_labels",
     "c3_advantages",
     "capf_advantages",
@@ -67,6 +76,9 @@ __all__ = [
     "ccpo_bonus_advantages",
     "ccpo_voting_advantages",
     "coma_advantages",
+    "copes_advantages",
+    "copes_gradient",
+    "copes_noise",
     "counterfactual_coalitions",
     "counterfactual_shapley",
     "dac_generator_rewards",
@@ -106,6 +118,7 @@ __all__ = [
     "searchart_measures",
     "sepo_advantages",
     "sharp_advantages",
+    "skillrise_advantages",
     "spader_advantages",
     "spader_rewards",
     "taspo_advantages",

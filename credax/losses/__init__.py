@@ -1,7 +1,16 @@
-"""Per-token losses, and the weights that aggregate them."""
+"""Losses for policies and reward models, and the weights that aggregate them."""
 
 from credax.losses._aggregation import aggregation_weights
 from credax.losses._policy import clipped_surrogate, kl_penalty
 from credax.losses._preference import dpo_loss
+from credax.losses._reward_model import lca_first_error, lca_loss, lca_pool
 
-__all__ = ["aggregation_weights", "clipped_surrogate", "dpo_loss", "kl_penalty"]
+__all__ = [
+    "aggregation_weights",
+    "clipped_surrogate",
+    "dpo_loss",
+    "kl_penalty",
+    "lca_first_error",
+    "lca_loss",
+    "lca_pool",
+]

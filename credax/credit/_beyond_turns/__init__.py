@@ -1,0 +1,1 @@
+"""Rules that credit something other than a turn or an agent."""
