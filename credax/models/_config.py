@@ -28,6 +28,7 @@ class TransformerConfig:
         output_bias: A bias on attention's output projection.
         mlp_bias: Biases in the MLP.
         qk_norm: RMSNorm on each query and key head, as in Qwen3.
+        score_head: Whether a linear head also gives each token one number.
         dtype: Of activations and the KV cache: `float32` or `bfloat16`. Norms, the
             softmax and the output head are always float32.
         remat: Whether to recompute each block in the backward pass, to save memory.
@@ -50,6 +51,7 @@ class TransformerConfig:
     qk_norm: bool = False
     dtype: str = "float32"
     remat: bool = False
+    score_head: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, vocab_size=1, width=1, num_layers=1, mlp_width=1)

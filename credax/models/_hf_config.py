@@ -7,11 +7,7 @@ from credax._options import InputError, check_choice, from_mapping
 from credax.models._config import TransformerConfig
 from credax.models._rope import SCALINGS, Rope
 
-_ARCHITECTURES = {
-    "llama": "LlamaForCausalLM",
-    "qwen2": "Qwen2ForCausalLM",
-    "qwen3": "Qwen3ForCausalLM",
-}
+_FAMILIES = ("llama", "qwen2", "qwen3")
 _NAMES = {
     "vocab_size": "vocab_size",
     "width": "hidden_size",
@@ -39,11 +35,13 @@ def from_hf(hf: dict[str, Any]) -> TransformerConfig:
     """Reads the layouts of `transformers` 4 and 5, refusing what is not implemented."""
     hf = {name: value for name, value in hf.items() if value is not None}
     family = hf.get("model_type")
-    if family not in _ARCHITECTURES:
+    if family not in _FAMILIES:
         raise InputError(
-            f"unsupported model_type {family!r}; supported: {', '.join(_ARCHITECTURES)}"
+            f"unsupported model_type {family!r}; supported: {', '.join(_FAMILIES)}"
         )
-    for name, value in (_FIXED | {"architectures": [_ARCHITECTURES[family]]}).items():
+    scores = hf.get("architectures") == _architectures(family, score_head=True)
+    fixed = _FIXED | {"architectures": _architectures(family, score_head=scores)}
+    for name, value in fixed.items():
         if hf.get(name, value) != value:
             raise InputError(f"unsupported setting {name}={hf[name]!r}")
     if set(hf.get("layer_types", [])) - {"full_attention"}:
@@ -70,7 +68,13 @@ def from_hf(hf: dict[str, Any]) -> TransformerConfig:
         output_bias=bias,
         mlp_bias=family == "llama" and hf.get("mlp_bias", False),
         qk_norm=family == "qwen3",
+        score_head=scores,
     )
+
+
+def _architectures(family: str, *, score_head: bool) -> list[str]:
+    kind = "TokenClassification" if score_head else "CausalLM"
+    return [f"{family.capitalize()}For{kind}"]
 
 
 def _read_rope(hf: dict[str, Any]) -> Rope:
@@ -107,7 +111,7 @@ def to_hf(config: TransformerConfig) -> dict[str, Any]:
     }
     hf = {theirs: getattr(config, ours) for ours, theirs in _NAMES.items()} | {
         "model_type": family,
-        "architectures": [_ARCHITECTURES[family]],
+        "architectures": _architectures(family, score_head=config.score_head),
         "hidden_act": "silu",
         "attention_bias": config.output_bias,
         "mlp_bias": config.mlp_bias,
@@ -115,6 +119,8 @@ def to_hf(config: TransformerConfig) -> dict[str, Any]:
         "rope_theta": config.rope.rope_theta,
         "rope_scaling": {"rope_type": kind, **scaling} if scaling else None,
     }
+    if config.score_head:
+        hf["id2label"] = {"0": "error"}
     read_back = from_hf(hf)
     for name in ("qkv_bias", "output_bias", "mlp_bias", "qk_norm"):
         if getattr(read_back, name) != getattr(config, name):

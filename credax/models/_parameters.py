@@ -33,14 +33,17 @@ class Backbone:
         return nnx.merge(self.graph, state)
 
 
-def split_model(model: Transformer) -> tuple[Backbone, Params]:
-    """Trains the adapters if there are any, and otherwise everything; in float32."""
+def split_model(
+    model: Transformer, *, head_only: bool = False
+) -> tuple[Backbone, Params]:
+    """Trains any score head, and the adapters or else everything; in float32."""
     graph, state = nnx.split(model)
     variables = dict(nnx.to_flat_state(state))
     has_adapters = any(isinstance(v, nnx.LoRAParam) for v in variables.values())
     frozen, params = {}, {}
     for path, variable in variables.items():
-        if has_adapters and not isinstance(variable, nnx.LoRAParam):
+        base = has_adapters and not isinstance(variable, nnx.LoRAParam)
+        if (base or head_only) and path[0] != "score":
             frozen[_name(path)] = variable[...]
         else:
             params[_name(path)] = variable[...].astype(jnp.float32)

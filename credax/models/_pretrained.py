@@ -185,7 +185,7 @@ def _read_tensors(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
 
 def _tensor_name(path: tuple[Any, ...]) -> str:
     name = ".".join(map(str, path)).replace(".kernel", ".weight")
-    return name if path[0] == "lm_head" else f"model.{name}"
+    return name if path[0] in ("lm_head", "score") else f"model.{name}"
 
 
 def _swap_layout(path: tuple[Any, ...], weight: np.ndarray) -> np.ndarray:

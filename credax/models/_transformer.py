@@ -1,5 +1,7 @@
 """The decoder: a small policy trained from scratch, or Llama, Qwen2 or Qwen3."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -17,6 +19,14 @@ class Embedding(nnx.Module):
         self.weight = nnx.Param(rngs.normal(shape) / config.width**0.5)
 
 
+class ScoreHead(nnx.Module):
+    """Laid out as the head of `transformers`' token classifiers, with one label."""
+
+    def __init__(self, width: int):
+        self.weight = nnx.Param(jnp.zeros((1, width)))
+        self.bias = nnx.Param(jnp.zeros(1))
+
+
 class Transformer(nnx.Module):
     """A decoder with RMSNorm, RoPE, grouped-query attention and a gated MLP.
 
@@ -29,6 +39,7 @@ class Transformer(nnx.Module):
         self.layers = nnx.List([Block(config, rngs) for _ in range(config.num_layers)])
         self.norm = RMSNorm(config.width, config.norm_epsilon)
         self.lm_head = None if config.tied_head else Embedding(config, rngs)
+        self.score = ScoreHead(config.width) if config.score_head else None
 
     def __call__(
         self, tokens: ArrayLike, token_mask: ArrayLike | None = None
@@ -97,6 +108,13 @@ class Transformer(nnx.Module):
         logits = barrier(einsum("vd,dn->vn", table, barrier(rows.T)))
         return logits.T.reshape(*hidden.shape[:-1], -1)
 
+    def head_scores(self, hidden: jax.Array) -> jax.Array:
+        """The score head, in float32: `[..., width]` to `[...]`."""
+        if self.score is None:
+            raise InputError("the model has no score head; set model.score_head")
+        weight, bias = self.score.weight[0], self.score.bias[0]
+        return (hidden.astype(jnp.float32) * weight).sum(-1) + bias
+
     def log_probs(
         self,
         hidden: jax.Array,
@@ -116,6 +134,15 @@ class Transformer(nnx.Module):
         if legal is not None:
             logits = jnp.where(legal, logits, -1e30)
         return jax.nn.log_softmax(logits)
+
+
+def with_score_head(model: Transformer) -> Transformer:
+    """A copy that shares the model's arrays, and has a score head if it had none."""
+    model = nnx.clone(model)
+    if model.score is None:
+        model.config = dataclasses.replace(model.config, score_head=True)
+        model.score = nnx.data(ScoreHead(model.config.width))
+    return model
 
 
 # Jitted, so that a deep model traces its block once.
