@@ -1,10 +1,14 @@
 """Environments, data readers, retrieval and answer scoring."""
 
+from credax.tasks._chains import Chains
 from credax.tasks._hops._task import Hops
+from credax.tasks._memory import Memory
 from credax.tasks._qa._answers import exact_match, f1_score
 from credax.tasks._qa._questions import Fact, Passage, Question, read_questions
 from credax.tasks._qa._synthesis import synthesise_questions
 from credax.tasks._qa._task import QA
+from credax.tasks._skills import Skills
+from credax.tasks._solutions import Solutions
 from credax.tasks._task import Gold, Spec, Step, Task
 from credax.tasks._teams._crew import Crew
 from credax.tasks._teams._math import MathTeam
@@ -24,11 +28,13 @@ from credax.tasks._tools._task import Tools
 __all__ = [
     "QA",
     "Answers",
+    "Chains",
     "Crew",
     "Fact",
     "Gold",
     "Hops",
     "MathTeam",
+    "Memory",
     "Passage",
     "Peers",
     "Planner",
@@ -36,6 +42,8 @@ __all__ = [
     "Question",
     "Router",
     "Searcher",
+    "Skills",
+    "Solutions",
     "Spec",
     "Step",
     "Task",

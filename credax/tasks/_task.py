@@ -97,6 +97,7 @@ class Task(abc.ABC):
     """
 
     jittable: ClassVar[bool] = True
+    _playable: ClassVar[bool] = True  # False if its rewards ignore the actions.
     can_fork: bool = True
 
     @property

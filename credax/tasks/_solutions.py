@@ -1,0 +1,177 @@
+"""Recorded step-by-step solutions with their outcomes, for a reward model to read."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import re
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import numpy as np
+
+from credax._options import InputError
+from credax.tasks._records import as_text, read_each
+from credax.tasks._task import Spec, Step, Task
+from credax.tasks._text import TextTask
+from credax.trajectory import Tokens
+
+_CALCULATOR_MARK = re.compile(r"<<[^<>]*>>")
+_OUTCOMES = {"true": True, "1": True, "1.0": True, "false": False, "0": False}
+_OUTCOMES |= {"0.0": False}
+
+
+class Solution(NamedTuple):
+    problem: str
+    steps: list[str]
+    correct: bool
+    first_error: int | None  # -1 for none; None if it is not known.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Solutions(TextTask):
+    """Each problem of the pool is one solution, which the demonstrator reads out.
+
+    A step is a turn, and the last is paid the recorded outcome, so no policy can be
+    trained on it. Training leaves out every solution to a problem of `eval_files`.
+
+    Attributes:
+        train_files: JSON, JSON Lines or Parquet files. A record has `problem`, `steps`
+            and `final_answer_correct`, and perhaps the first wrong step as `label`, as
+            in ProcessBench. Or it has `question`, and one or more objects with
+            `solution` and `is_correct`, as GSM8K's model solutions have.
+        eval_files: The same for held-out problems.
+    """
+
+    _playable: ClassVar[bool] = False
+
+    train_files: tuple[str, ...]
+    eval_files: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if not self._pool:
+            raise InputError("every problem of train_files is also in eval_files")
+
+    @functools.cached_property
+    def spec(self) -> Spec:
+        both = [self._encoded(each) for each in self._pool + self._eval_pool]
+        return Spec(
+            vocab_size=len(self.tokenizer),
+            max_turns=max(len(parts) - 1 for parts in both),
+            max_action_tokens=max(len(ids) for parts in both for ids in parts[1:]),
+            max_length=max(sum(map(len, parts)) for parts in both),
+            num_problems=len(self._pool),
+        )
+
+    @functools.cached_property
+    def held_out(self) -> Task:
+        pool = self._eval_pool
+        return self._with_pool(len(pool), _pool=pool, _labelled=_all_labelled(pool))
+
+    @property
+    def fingerprint(self) -> str:
+        content = json.dumps([self._pool, self._eval_pool])
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    def reset(self, key: jax.Array, problem: jax.Array) -> Step:
+        prompt = self.encode_chat(self._pool[int(problem)].problem)
+        return Step(
+            state=np.array([problem, 0], np.int32),
+            observation=Tokens.of(prompt, self.spec.max_length),
+        )
+
+    def step(self, key: jax.Array, state: Any, action: Tokens) -> Step:
+        solution, turn = self._pool[state[0]], int(state[1])
+        done = turn + 1 >= len(solution.steps)
+        info = {"success": done and solution.correct}
+        if self._labelled and solution.first_error is not None:
+            info["off_track"] = 0 <= solution.first_error <= turn
+        return Step(
+            state=np.array([state[0], turn + (not done)], np.int32),
+            observation=Tokens.of([], 1),
+            reward=float(info["success"]),
+            done=done,
+            info=info,
+        )
+
+    def demonstrate(self, key: jax.Array, state: Any) -> Tokens:
+        ids = self.encode(self._pool[state[0]].steps[state[1]] + "\n")
+        return Tokens.of(ids, self.spec.max_action_tokens)
+
+    def _encoded(self, solution: Solution) -> list[list[int]]:
+        steps = (self.encode(step + "\n") for step in solution.steps)
+        return [self.encode_chat(solution.problem), *steps]
+
+    @functools.cached_property
+    def _labelled(self) -> bool:
+        return _all_labelled(self._pool)
+
+    @functools.cached_property
+    def _pool(self) -> list[Solution]:
+        held_out = {_gist(each.problem) for each in self._eval_pool}
+        solutions = _read("train_files", self.train_files)
+        return [each for each in solutions if _gist(each.problem) not in held_out]
+
+    @functools.cached_property
+    def _eval_pool(self) -> list[Solution]:
+        return _read("eval_files", self.eval_files)
+
+
+def _all_labelled(pool: list[Solution]) -> bool:
+    return all(each.first_error is not None for each in pool)
+
+
+def _gist(problem: str) -> str:
+    """Copies of a problem differ in their spaces and quotation marks."""
+    return re.sub(r"\W", "", problem).casefold()
+
+
+def _read(name: str, files: tuple[str, ...]) -> list[Solution]:
+    if not files or isinstance(files, str):
+        raise InputError(f"{name} must be a list of at least one file")
+    records = (each for f in files for each in read_each(f, _solutions, "solutions"))
+    return [solution for record in records for solution in record]
+
+
+def _solutions(record: dict[str, Any]) -> list[Solution]:
+    if record.get("steps") is not None:
+        return [_with_steps(record)]
+    attempts = [x for x in record.values() if isinstance(x, dict) and "solution" in x]
+    if not attempts:
+        raise InputError("a record needs 'steps', or objects that have a 'solution'")
+    question = as_text(record.get("question"), "question").strip()
+    return [
+        Solution(question, _lines(each["solution"]), _outcome(each, "is_correct"), None)
+        for each in attempts
+    ]
+
+
+def _with_steps(record: dict[str, Any]) -> Solution:
+    steps, label = record["steps"], record.get("label")
+    if not isinstance(steps, list) or not steps:
+        raise InputError(f"'steps' must be a list of texts, got {steps!r:.40}")
+    if label is not None:
+        text = as_text(label, "label").strip()
+        if text not in map(str, range(-1, len(steps))):
+            raise InputError(
+                f"'label' must be from -1 to {len(steps) - 1}, got {label!r:.40}"
+            )
+        label = int(text)
+    return Solution(
+        as_text(record.get("problem"), "problem").strip(),
+        [as_text(step, "steps").strip() for step in steps],
+        _outcome(record, "final_answer_correct"),
+        label,
+    )
+
+
+def _lines(solution: Any) -> list[str]:
+    lines = _CALCULATOR_MARK.sub("", as_text(solution, "solution")).splitlines()
+    return [line.strip() for line in lines if line.strip()] or [""]
+
+
+def _outcome(record: dict[str, Any], name: str) -> bool:
+    value = record.get(name)
+    if (text := str(value).strip().lower()) not in _OUTCOMES:
+        raise InputError(f"'{name}' must be true or false, got {value!r:.40}")
+    return _OUTCOMES[text]
