@@ -1,7 +1,16 @@
-"""Judges label turns: from the task's own facts, or by asking a language model."""
+"""Judges label turns: from the task's own facts, a language model or a reward model."""
 
 from credax.judges._endpoint import OpenAIJudge
 from credax.judges._judge import Criterion, ExactJudge, Judge, Verdicts
 from credax.judges._local import LocalJudge
+from credax.judges._reward_model import RewardModelJudge
 
-__all__ = ["Criterion", "ExactJudge", "Judge", "LocalJudge", "OpenAIJudge", "Verdicts"]
+__all__ = [
+    "Criterion",
+    "ExactJudge",
+    "Judge",
+    "LocalJudge",
+    "OpenAIJudge",
+    "RewardModelJudge",
+    "Verdicts",
+]

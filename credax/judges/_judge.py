@@ -27,6 +27,8 @@ class Criterion:
         shows_answer: Whether it is told the gold answer.
         shows_evidence: Whether it is shown the task's `evidence`, if there is any.
         entry: Which entry to read, of a fact that holds several for each turn.
+        step_scores: If it asks how good a turn is, the score from 0 to 1 that each
+            option stands for. Only then can a reward model answer.
     """
 
     fact: str
@@ -37,12 +39,15 @@ class Criterion:
     shows_answer: bool = False
     shows_evidence: bool = False
     entry: int | None = None
+    step_scores: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         distinct = {option.strip().casefold() for option in self.options} - {""}
         if not 1 < len(distinct) == len(self.options):
             raise InputError(f"options must be two or more words, got {self.options}")
         check_choice("fallback", self.fallback, self.options)
+        if self.step_scores is not None and len(self.step_scores) != len(self.options):
+            raise InputError("step_scores must have a number for each option")
 
 
 @jax.tree_util.register_dataclass

@@ -90,7 +90,9 @@ class MTGRPO(Method):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        criterion = Criterion(fact=self.label, question=self.question, fallback="no")
+        criterion = Criterion(
+            fact=self.label, question=self.question, fallback="no", step_scores=(0, 1)
+        )
         return (criterion,) if self.label else ()
 
     def credit(

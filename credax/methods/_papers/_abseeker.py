@@ -59,6 +59,7 @@ class ABSeeker(Judged):
             hindsight=False,
             shows_answer=True,
             shows_evidence=True,
+            step_scores=tuple(score / 2 for score in _SCORES.values()),
         )
         return (event,)
 

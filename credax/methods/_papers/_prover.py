@@ -52,7 +52,9 @@ class ProVer(Judged):
         question = (
             "The episode succeeded, where most attempts fail. Was this turn pivotal?"
         )
-        pivotal = Criterion(fact=self.label, question=question, fallback="no")
+        pivotal = Criterion(
+            fact=self.label, question=question, fallback="no", step_scores=(0, 1)
+        )
         return (pivotal,) if self.proposer == "judge" else ()
 
     def credit(

@@ -85,6 +85,7 @@ class SCRIBE(Judged):
                 question=f"Grade its {skill}. {rubric}",
                 options=("0", "1", "2", "3"),
                 fallback="0",
+                step_scores=(0, 1 / 3, 2 / 3, 1),
                 hindsight=False,
             )
             for skill, rubric in self.rubrics.items()

@@ -22,11 +22,13 @@ _EFFECT = Criterion(
     question="What did this message do for the team?",
     options=("harmful", "uninformative", "helpful"),
     fallback="uninformative",
+    step_scores=(0, 0.5, 1),
 )
 _OFF_TRACK = Criterion(
     fact="off_track",
     question="Has the team made a mistake by now?",
     fallback="no",
+    step_scores=(1, 0),
     hindsight=False,
 )
 _REPAIR = Criterion(
