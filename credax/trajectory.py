@@ -153,6 +153,14 @@ class Trajectory:
         )
         return jnp.where(self.action_mask, values, 0)
 
+    def place_actions(self, action_values: jax.Array) -> jax.Array:
+        """Puts `[..., T, A]` values on the tokens of each action; 0 elsewhere."""
+        *batch, _, width = action_values.shape
+        place = jnp.arange(self.turn.shape[-1]) - self.to_tokens(self.turn_starts)
+        index = jnp.where(self.action_mask, self.turn * width + place, 0)
+        values = jnp.take_along_axis(action_values.reshape(*batch, 1, -1), index, -1)
+        return jnp.where(self.action_mask, values, 0)
+
     def to_turns(self, token_values: jax.Array) -> jax.Array:
         """Sums `[..., C, L]` values over each turn's action tokens, to `[..., T]`."""
         turns = jnp.arange(self.turn_mask.shape[-1])

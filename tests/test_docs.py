@@ -14,9 +14,19 @@ import torch
 
 import credax
 from credax.cli import main
-from credax.judges import LocalJudge, OpenAIJudge
+from credax.judges import LocalJudge, OpenAIJudge, RewardModelJudge
 from credax.methods._registry import METHODS
-from credax.tasks import QA, Crew, Hops, MathTeam, Tools
+from credax.tasks import (
+    QA,
+    Chains,
+    Crew,
+    Hops,
+    MathTeam,
+    Memory,
+    Skills,
+    Solutions,
+    Tools,
+)
 from credax.tasks._teams._shapes import TEAMS
 from credax.training import Config, train
 from tests.support import ROOT, SMOL, small_config, verl_module
@@ -134,7 +144,12 @@ def test_the_documented_judged_method_trains(tmp_path, monkeypatch):
     [(Config, "config"), (Hops, "tasks"), (QA, "tasks"), (Tools, "tools")]
     + [(LocalJudge, "judges"), (OpenAIJudge, "judges")]
     + [(cls, "teams") for cls in (Crew, MathTeam, *TEAMS.values())]
-    + [(cls, "methods") for cls in METHODS.values()],
+    + [(cls, "beyond_turns") for cls in (Memory, Skills, Chains, Solutions)]
+    + [(RewardModelJudge, "beyond_turns")]
+    + [
+        (cls, "beyond_turns" if "beyond_turns" in cls.__module__ else "methods")
+        for cls in METHODS.values()
+    ],
 )
 def test_every_option_is_documented(cls, page):
     def names(cls):

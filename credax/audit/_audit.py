@@ -238,9 +238,11 @@ def _fitting(
     fitting = {}
     for name, method in methods.items():
         try:
-            check_range(
-                f"group_size for {name}", config.group_size, method.min_group_size
-            )
+            if not method._uses_advantages:
+                raise InputError(
+                    f"{name} trains on no advantages that could be audited"
+                )
+            method._check_group_size(config.group_size, name)
             check_fit(method, task, ExactJudge())
             fitting[name] = method
         except InputError as error:

@@ -1,6 +1,10 @@
 """Methods: the evidence that each gathers, and the rule it feeds."""
 
 from credax.methods._answer_gain import IGPO, LAPO, ShapleyTurns
+from credax.methods._beyond_turns._attrimem import AttriMem
+from credax.methods._beyond_turns._copes import CoPES
+from credax.methods._beyond_turns._lca import LCA
+from credax.methods._beyond_turns._skillrise import SkillRise
 from credax.methods._difference import DifferenceRewards
 from credax.methods._group import GRPO, RLOO, DrGRPO
 from credax.methods._method import Credit, Extra, Method
@@ -37,6 +41,7 @@ __all__ = [
     "IGPO",
     "ILR",
     "LAPO",
+    "LCA",
     "MTGRPO",
     "PPO",
     "RLOO",
@@ -48,7 +53,9 @@ __all__ = [
     "TASPO",
     "ABSeeker",
     "AgentShapley",
+    "AttriMem",
     "CCPOVoting",
+    "CoPES",
     "CounterfactualShapley",
     "Credit",
     "DifferenceRewards",
@@ -65,5 +72,6 @@ __all__ = [
     "SearchArt",
     "ShapleyTurns",
     "Shuffled",
+    "SkillRise",
     "TurnRLOO",
 ]

@@ -7,8 +7,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError
+from credax._options import InputError, check_range
 from credax.judges import Criterion
+from credax.models._parameters import Params
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
 from credax.trajectory import Trajectory
@@ -73,10 +74,12 @@ class Method(abc.ABC):
     Attributes:
         needs: What the task must have among its `provides`; and `fork`, if the method
             forks or replays.
+        needs_score_head: Whether the config must set `model.score_head`.
         min_group_size: The smallest group that gives a signal.
     """
 
     needs: ClassVar[frozenset[str]] = frozenset()
+    needs_score_head: ClassVar[bool] = False
     min_group_size: ClassVar[int] = 2
     # False where credit comes from replays or facts, which the trainer does not charge.
     _takes_kl_reward: ClassVar[bool] = True
@@ -127,6 +130,26 @@ class Method(abc.ABC):
     ) -> Credit:
         """Gathers evidence through `probes` and turns it into advantages."""
 
+    def loss(self, policy: Policy, episodes: Trajectory) -> jax.Array:
+        """If defined, the optimiser descends its mean in place of the clipped loss.
+
+        It is always traced, on micro-batches of `N` episodes, and has shape `[N]`.
+        """
+        raise NotImplementedError
+
+    def estimate_gradient(
+        self, state: Any, params: Params, trajectory: Trajectory, credit: Credit
+    ) -> Params:
+        """If defined, plain SGD descends it, and nothing is differentiated.
+
+        It has an array for each of the trainable `params`, by name.
+        """
+        raise NotImplementedError
+
+    def evaluate(self, key: jax.Array, probes: Probes) -> dict[str, jax.Array] | None:
+        """Held-out metrics `[B, 1]`, `success` among them; None plays the policy."""
+        return None
+
     def update(
         self, key: jax.Array, state: Any, trajectory: Trajectory, credit: Credit
     ) -> Any:
@@ -145,3 +168,18 @@ class Method(abc.ABC):
                 f"{type(self).__name__} filters a pool of problems, but {task._name} "
                 "invents its own (on hops, set task_options.pool_size)"
             )
+
+    def _check_group_size(self, size: int, name: str) -> None:
+        check_range(f"group_size for {name}", size, self.min_group_size)
+
+    @property
+    def _has_loss(self) -> bool:
+        return type(self).loss is not Method.loss
+
+    @property
+    def _estimates_gradient(self) -> bool:
+        return type(self).estimate_gradient is not Method.estimate_gradient
+
+    @property
+    def _uses_advantages(self) -> bool:
+        return not (self._has_loss or self._estimates_gradient)

@@ -12,6 +12,10 @@ import jax.numpy as jnp
 from credax._options import InputError, as_input_error, find_class, from_mapping
 from credax.judges import Criterion, Judge
 from credax.methods._answer_gain import IGPO, LAPO, ShapleyTurns
+from credax.methods._beyond_turns._attrimem import AttriMem
+from credax.methods._beyond_turns._copes import CoPES
+from credax.methods._beyond_turns._lca import LCA
+from credax.methods._beyond_turns._skillrise import SkillRise
 from credax.methods._difference import DifferenceRewards
 from credax.methods._group import GRPO, RLOO, DrGRPO
 from credax.methods._method import Credit, Method
@@ -58,6 +62,11 @@ class Shuffled(Method):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "min_group_size", self._inner.min_group_size)
+        if not self._inner._uses_advantages:
+            raise InputError(
+                f"{type(self._inner).__name__} trains on no advantages, so there is "
+                "nothing to shuffle"
+            )
 
     @functools.cached_property
     def _inner(self) -> Method:
@@ -145,6 +154,10 @@ METHODS: dict[str, type[Method]] = {
     "dac": DAC,
     "ilr": ILR,
     "c3": C3,
+    "attrimem": AttriMem,
+    "skillrise": SkillRise,
+    "lca": LCA,
+    "copes": CoPES,
     "oracle": Oracle,
     "shuffled": Shuffled,
 }
@@ -156,6 +169,8 @@ def make_method(name: str, options: Mapping[str, Any], prefix: str = "") -> Meth
 
 
 def check_fit(method: Method, task: Task, judge: Judge) -> None:
+    if not (task._playable or method._has_loss):
+        raise InputError(f"{task._name} holds recorded episodes, and cannot be played")
     with as_input_error():
         method.check(task)
         for criterion in method.criteria:

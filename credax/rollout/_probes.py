@@ -1,5 +1,7 @@
 """What a method may ask of the current policy and task."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -59,6 +61,31 @@ class Probes:
         """Plays a group of episodes for each problem, giving `[B, G]`."""
         size = self.group_size if group_size is None else group_size
         trajectory = play(key, self.policy, self.task, self.problems, group_size=size)
+        self.spend("play", trajectory.token_mask.sum())
+        return trajectory
+
+    def play_each(
+        self,
+        key: jax.Array,
+        make_policy: Callable[[jax.Array], Policy],
+        *,
+        at_once: int = 1,
+    ) -> Trajectory:
+        """Has rollout `i` of every group played by `make_policy(i)`, giving `[B, G]`.
+
+        All get the same luck. A token task vmaps `at_once` policies; on text only one
+        exists at a time.
+        """
+
+        def column(number: jax.Array) -> Trajectory:
+            return play(key, make_policy(number), self.task, self.problems)
+
+        numbers = jnp.arange(self.group_size)
+        if self.task.jittable:
+            columns = jax.lax.map(column, numbers, batch_size=at_once)
+        else:
+            columns = jax.tree.map(lambda *x: jnp.stack(x), *map(column, numbers))
+        trajectory = jax.tree.map(lambda x: x[:, :, 0].swapaxes(0, 1), columns)
         self.spend("play", trajectory.token_mask.sum())
         return trajectory
 

@@ -27,6 +27,8 @@ class ModelConfig:
     lora_alpha: float | None = None
     dtype: str = "float32"
     remat: bool = False
+    score_head: bool = False
+    head_only: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, "model.", width=2, num_layers=1, mlp_width=1, lora_rank=0)
@@ -41,6 +43,13 @@ class ModelConfig:
             )
         if self.lora_rank and not self.pretrained:
             raise InputError("model.lora_rank needs a model.pretrained to adapt")
+        if self.head_only and (
+            self.lora_rank or not (self.pretrained and self.score_head)
+        ):
+            raise InputError(
+                "model.head_only needs model.pretrained and model.score_head, and no "
+                "model.lora_rank"
+            )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax.rollout import Policy, coalition_returns, play
+from credax.rollout import Policy, Probes, coalition_returns, play
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import jit_if_possible
 from credax.training._objectives import Metrics
@@ -50,6 +50,9 @@ def make_evaluator(
 
     def measure(policy: Policy, key: jax.Array, problems: jax.Array) -> Metrics:
         policy = dataclasses.replace(policy, temperature=config.temperature)
+        probes = Probes(policy, task, problems, group_size=1)
+        if (own := experiment.method.evaluate(key, probes)) is not None:
+            return own
         played = play(key, policy, task, problems)
         metrics, names = episode_metrics(played), task.role_names
         if config.agents:

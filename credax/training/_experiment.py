@@ -14,11 +14,10 @@ from flax import nnx
 from credax._functions import with_names
 from credax._options import (
     InputError,
-    check_range,
     find_class,
     from_mapping,
 )
-from credax.judges import ExactJudge, Judge, LocalJudge, OpenAIJudge
+from credax.judges import ExactJudge, Judge, LocalJudge, OpenAIJudge, RewardModelJudge
 from credax.methods import Method
 from credax.methods._registry import check_fit, make_method, methods_that_fit
 from credax.models import Transformer, TransformerConfig, add_lora
@@ -29,8 +28,22 @@ from credax.models._pretrained import (
     load_tokenizer,
     load_weights,
 )
-from credax.tasks import QA, Crew, Hops, MathTeam, QATeam, Task, TextTask, Tools
-from credax.training._config import Config
+from credax.models._transformer import with_score_head
+from credax.tasks import (
+    QA,
+    Chains,
+    Crew,
+    Hops,
+    MathTeam,
+    Memory,
+    QATeam,
+    Skills,
+    Solutions,
+    Task,
+    TextTask,
+    Tools,
+)
+from credax.training._config import Config, RolesConfig
 from credax.training._memory import check_memory
 from credax.training._roles import check_roles
 
@@ -41,11 +54,16 @@ TASKS: dict[str, type[Task]] = {
     "crew": Crew,
     "qa_team": QATeam,
     "math_team": MathTeam,
+    "memory": Memory,
+    "skills": Skills,
+    "chains": Chains,
+    "solutions": Solutions,
 }
 JUDGES: dict[str, type[Judge]] = {
     "exact": ExactJudge,
     "local": LocalJudge,
     "openai": OpenAIJudge,
+    "reward_model": RewardModelJudge,
 }
 
 
@@ -136,9 +154,8 @@ class Experiment:
     def check(self) -> None:
         """Checks that the parts can train together, and completes the config."""
         config, method, judge, task = self.config, self.method, self.judge, self.task
-        check_range(
-            f"group_size for {config.method}", config.group_size, method.min_group_size
-        )
+        method._check_group_size(config.group_size, config.method)
+        _check_update(config, method)
         self.check_method(task)
         check_roles(config.roles, task)
         if config.roles.apart and "gold" in method.needs:
@@ -172,7 +189,7 @@ class Experiment:
                 f"{spec.vocab_size} token ids, but {config.model.pretrained} has "
                 f"{shape.max_positions} and {shape.vocab_size}"
             )
-        check_memory(config, shape, spec)
+        check_memory(config, shape, spec, backward=not method._estimates_gradient)
         self.config = dataclasses.replace(
             config,
             task_options=_options(task),
@@ -240,14 +257,33 @@ class Experiment:
     def load_model(self) -> tuple[Backbone, Params]:
         """The model as it is before any training."""
         options, key = self.config.model, self.key(Stream.MODEL)
-        if not options.pretrained:
-            return split_model(Transformer(self.architecture, rngs=nnx.Rngs(key)))
-        model = load_weights(options.pretrained, self.architecture)
+        if options.pretrained:
+            model = load_weights(options.pretrained, self.architecture)
+        else:
+            model = Transformer(self.architecture, rngs=nnx.Rngs(key))
         if options.lora_rank:
             model = add_lora(
                 key, model, rank=options.lora_rank, alpha=options.lora_alpha
             )
-        return split_model(model)
+        if options.score_head:
+            model = with_score_head(model)
+        return split_model(model, head_only=options.head_only)
+
+
+def _check_update(config: Config, method: Method) -> None:
+    """Refuses options that the method's kind of update would ignore."""
+    name, model = config.method, config.model
+    if method.needs_score_head and not model.score_head:
+        raise InputError(f"{name} trains a score head; set model.score_head")
+    if model.head_only and (config.warm_start.steps or not method.needs_score_head):
+        raise InputError(
+            "model.head_only leaves no policy to train; it needs warm_start.steps=0 "
+            "and a method such as lca"
+        )
+    if not method._uses_advantages and config.roles != RolesConfig():
+        raise InputError(f"{name} trains one model for all roles; leave roles unset")
+    if method._estimates_gradient and config.epochs > 1:
+        raise InputError(f"{name} takes one step for each batch; set epochs=1")
 
 
 def _options(instance: Any) -> dict[str, Any]:

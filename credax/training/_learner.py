@@ -11,11 +11,12 @@ import optax
 
 from credax._options import InputError
 from credax.models._parameters import Backbone, Params
-from credax.rollout._policy import ActionScores, policy_of
+from credax.rollout._policy import Policy, policy_of
 from credax.tasks import Task
 from credax.training._batches import Batch, MicroBatches
 from credax.training._config import OptimizerConfig
 from credax.training._objectives import Metrics, Objective, action_limit
+from credax.trajectory import Trajectory
 
 _MAX_SKIPPED = 10
 
@@ -30,17 +31,22 @@ class LearnerState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Learner:
-    """Descends an objective on the action tokens of a task's episodes."""
+    """Descends an objective of what it reads of episodes: by default, `ActionScores`.
+
+    A `plain` one takes SGD's steps, unclipped, in place of AdamW's.
+    """
 
     task: Task
     objective: Objective
     config: OptimizerConfig
     micro_batch_size: int
     temperature: float = 1.0
+    read: Callable[[Policy, Trajectory], Any] | None = None
+    plain: bool = False
 
     def init(self, params: Params) -> LearnerState:
         return LearnerState(
-            params, make_optimizer(self.config).init(params), jnp.int32(0)
+            params, make_optimizer(self.config, self.plain).init(params), jnp.int32(0)
         )
 
     def step(
@@ -57,8 +63,18 @@ class Learner:
         `moving` marks False stays as it is, and so do its moments.
         """
         gradients, metrics = self.gradients(backbone, state.params, batch)
+        state, report = self.descend(state, gradients, pace, moving)
+        return state, metrics | report
+
+    def descend(
+        self,
+        state: LearnerState,
+        gradients: Params,
+        pace: float = 1.0,
+        moving: Params | None = None,
+    ) -> tuple[LearnerState, Metrics]:
         state, norm = self._apply(state, gradients, pace, moving or {})
-        return state, metrics | {"grad_norm": norm, "skipped": state.skipped > 0}
+        return state, {"grad_norm": norm, "skipped": state.skipped > 0}
 
     def gradients(
         self, backbone: Backbone, params: Params, batch: Batch
@@ -70,8 +86,10 @@ class Learner:
         one = functools.partial(self._log_probs, backbone, params)
         return MicroBatches(self.task, self.micro_batch_size).per_token(one, batch)
 
-    def _score(self, backbone: Backbone, params: Params, batch: Batch) -> ActionScores:
+    def _score(self, backbone: Backbone, params: Params, batch: Batch) -> Any:
         policy = policy_of(backbone, params, self.temperature)
+        if self.read:
+            return self.read(policy, batch.episodes)
         return policy.score_actions(
             batch.episodes,
             max_actions=action_limit(self.task.spec),
@@ -101,7 +119,7 @@ class Learner:
             return new if moves is None else jnp.where(moves, new, old)
 
         def descend() -> LearnerState:
-            optimizer = make_optimizer(self.config)
+            optimizer = make_optimizer(self.config, self.plain)
             updates, moments = optimizer.update(
                 gradients, state.optimizer, state.params
             )
@@ -117,7 +135,9 @@ class Learner:
         return jax.lax.cond(jnp.isfinite(norm), descend, skip), norm
 
 
-def make_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
+def make_optimizer(
+    config: OptimizerConfig, plain: bool = False
+) -> optax.GradientTransformation:
     def learning_rate(count: jax.Array) -> jax.Array:
         rate = config.learning_rate * jnp.minimum(
             (count + 1) / (config.warmup_steps + 1), 1
@@ -128,6 +148,10 @@ def make_optimizer(config: OptimizerConfig) -> optax.GradientTransformation:
             1, config.decay_steps, config.final_fraction
         )(count)
 
+    if plain:
+        return optax.chain(
+            optax.add_decayed_weights(config.weight_decay), optax.sgd(learning_rate)
+        )
     return optax.chain(
         optax.clip_by_global_norm(config.max_grad_norm),
         optax.adamw(learning_rate, weight_decay=config.weight_decay),

@@ -12,28 +12,33 @@ from credax.training._config import Config
 from credax.training._objectives import action_limit
 
 
-def check_memory(config: Config, model: TransformerConfig, spec: Spec) -> None:
+def check_memory(
+    config: Config, model: TransformerConfig, spec: Spec, *, backward: bool = True
+) -> None:
     """Compares lower bounds with the device's memory, so passing promises nothing."""
     itemsize = jnp.dtype(model.dtype).itemsize
     heads = 2 * (model.num_heads + model.num_kv_heads) * model.head_dim
     per_width = model.vocab_size + model.num_layers * (heads + 3 * model.mlp_width)
-    # A trained weight is float32, and has a gradient and Adam's two moments.
-    weights = model.width * per_width * (itemsize if config.model.lora_rank else 16)
-    weights *= 1 if config.model.lora_rank else 1 + len(config.roles.apart)
+    # A trained weight is float32, and has a gradient; with Adam, two moments too.
+    trained = (16 if backward else 8) * (1 + len(config.roles.apart))
+    frozen = config.model.lora_rank or config.model.head_only
+    weights = model.width * per_width * (itemsize if frozen else trained)
     per_token = 2 * model.num_layers * model.num_kv_heads * model.head_dim * itemsize
     cache = len(spec.roles) * spec.max_length * per_token
     # What the backward pass keeps of one episode: each block's input, and the logits.
     kept = spec.max_length * model.num_layers * model.width * itemsize
     kept += action_limit(spec) * model.vocab_size * 4
 
-    rollouts = config.batch_size * config.group_size
+    # Without a backward pass, the members of a group may play one by one.
+    rollouts = config.batch_size * (config.group_size if backward else 1)
     examples = config.warm_start.batch_size if config.warm_start.steps else 0
-    largest = max(rollouts, examples)
+    largest = max(rollouts * backward, examples)
     at_once = min(config.micro_batch_size or largest, largest)
     evaluated = min(config.eval.batch_size, config.eval.episodes)
     needs = {
         "the model": weights,
-        f"batch_size * group_size = {rollouts}": weights + rollouts * cache,
+        f"batch_size{' * group_size' * backward} = {rollouts}": weights
+        + rollouts * cache,
         f"eval.batch_size = {evaluated}": weights + evaluated * cache,
         f"warm_start.batch_size = {examples}": examples * spec.max_length * 16,
         f"a gradient of {at_once} episodes (see micro_batch_size)": weights

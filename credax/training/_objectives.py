@@ -1,6 +1,7 @@
 """The losses that the learner descends. Each returns sums, which micro-batches add."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from credax.training._config import LossConfig
 from credax.trajectory import Trajectory
 
 Metrics = dict[str, jax.Array]
-Objective = Callable[[ActionScores, Batch], tuple[jax.Array, Metrics]]
+Objective = Callable[[Any, Batch], tuple[jax.Array, Metrics]]
 
 
 def action_limit(spec: Spec) -> int:
@@ -38,6 +39,13 @@ def token_weights(
 
 def imitation_loss(scores: ActionScores, batch: Batch) -> tuple[jax.Array, Metrics]:
     return -(batch.per_token["weights"] * scores.log_prob).sum(), {}
+
+
+def mean_loss(
+    episodes: int, losses: jax.Array, batch: Batch
+) -> tuple[jax.Array, Metrics]:
+    """Of a method's own `[n]` losses, in a batch of so many episodes."""
+    return losses.sum() / episodes, {}
 
 
 def policy_loss(

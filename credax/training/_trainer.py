@@ -1,4 +1,4 @@
-"""The one update: collect episodes, assign credit, descend the clipped loss."""
+"""The one update: collect episodes, assign credit, descend."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ from credax.training._batches import Batch
 from credax.training._config import Config
 from credax.training._evaluation import episode_metrics
 from credax.training._learner import Learner, LearnerState, jit_if_possible
-from credax.training._objectives import Metrics, policy_loss, token_weights
+from credax.training._objectives import Metrics, mean_loss, policy_loss, token_weights
 from credax.training._roles import moving, trained_roles
 from credax.trajectory import Trajectory
 
@@ -67,12 +67,17 @@ class Trainer:
         self, config: Config, task: Task, method: Method, judge: Judge | None = None
     ):
         self.config, self.task, self.method, self.judge = config, task, method, judge
+        episodes = config.batch_size * config.group_size
         self.learner = Learner(
             task,
-            functools.partial(policy_loss, config.loss),
+            functools.partial(mean_loss, episodes)
+            if method._has_loss
+            else functools.partial(policy_loss, config.loss),
             config.optimizer,
             config.micro_batch_size,
             config.temperature,
+            read=method.loss if method._has_loss else None,
+            plain=method._estimates_gradient,
         )
         self.update = jit_if_possible(task, self._update)
 
@@ -151,10 +156,11 @@ class Trainer:
             moves = moving(self.config.roles, trained, learner.params)
             state = state._replace(updates=state.updates + 1)
         for _ in range(self.config.epochs):
-            learner, report = self.learner.step(
-                backbone, learner, experience.batch, pace, moves
+            gradients, report = self._gradients(
+                backbone, state.method, learner.params, experience
             )
-            reports.append(report)
+            learner, progress = self.learner.descend(learner, gradients, pace, moves)
+            reports.append(report | progress)
         method_state = optax.tree.where(
             learner.skipped == 0,
             self.update_method(key, state.method, experience),
@@ -163,6 +169,14 @@ class Trainer:
         train = jax.tree.map(lambda *values: jnp.array(values).mean(), *reports)
         metrics = _under(train=train) | experience.metrics
         return state._replace(learner=learner, method=method_state), metrics
+
+    def _gradients(
+        self, backbone: Backbone, state: Any, params: Params, experience: Experience
+    ) -> tuple[Params, Metrics]:
+        trajectory, credit, batch, _ = experience
+        if self.method._estimates_gradient:
+            return self.method.estimate_gradient(state, params, trajectory, credit), {}
+        return self.learner.gradients(backbone, params, batch)
 
     def probes(
         self, backbone: Backbone, state: TrainState, problems: jax.Array
@@ -181,7 +195,8 @@ class Trainer:
 
     @property
     def _has_kl(self) -> bool:
-        return bool(self.config.loss.kl_weight or self.config.loss.kl_reward_weight)
+        weight = self.config.loss.kl_weight or self.config.loss.kl_reward_weight
+        return bool(weight) and self.method._uses_advantages
 
     def _reference(
         self, backbone: Backbone, state: TrainState, trajectory: Trajectory

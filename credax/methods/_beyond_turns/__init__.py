@@ -1,0 +1,1 @@
+"""Methods that credit memories, skills, reasoning steps or parameters."""

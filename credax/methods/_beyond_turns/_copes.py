@@ -1,0 +1,107 @@
+"""CoPES: each rollout of a group is played by other weights, with no backward pass."""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar
+
+import jax
+
+from credax._options import InputError, check_fields, check_range
+from credax.credit import copes_advantages, copes_gradient, copes_noise
+from credax.methods._method import Credit, Method
+from credax.models._parameters import Params, split_model
+from credax.rollout import Policy, Probes
+from credax.trajectory import Trajectory
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CoPES(Method):
+    """Evolution strategies over random parts of the trainable weights.
+
+    The population is `group_size`, and all members play the same problems with the same
+    luck. The state is the key of this step's noise; see `credax.copes_gradient`.
+
+    Attributes:
+        num_parts: `K`, which must divide `group_size`; 1 is plain evolution strategies.
+        sigma: The root mean square of a member's change, over all trainable entries.
+        per_part: Whether rewards are standardised within each part.
+        greedy: Whether members take their likeliest tokens, or sample.
+        at_once: The members that are vmapped together on a token task. Each holds a
+            copy of the trainable weights. On text they play one by one.
+    """
+
+    _takes_kl_reward: ClassVar[bool] = False
+
+    num_parts: int = 4
+    sigma: float = 1e-3
+    per_part: bool = False
+    greedy: bool = True
+    at_once: int = 8
+
+    def __post_init__(self) -> None:
+        check_fields(self, num_parts=1, at_once=1)
+        check_range("sigma", self.sigma, 0, strict=True)
+
+    def _check_group_size(self, size: int, name: str) -> None:
+        super()._check_group_size(size, name)
+        if size % self.num_parts:
+            raise InputError(
+                f"group_size ({size}) is the population of {name}, and must be a "
+                f"multiple of num_parts ({self.num_parts})"
+            )
+
+    def init(self, key: jax.Array, policy: Policy) -> jax.Array:
+        return key
+
+    def collect(self, key: jax.Array, state: jax.Array, probes: Probes) -> Trajectory:
+        backbone, params = split_model(probes.policy.model)
+        temperature = 0.0 if self.greedy else probes.policy.temperature
+
+        def member(number: jax.Array) -> Policy:
+            moved = {
+                name: self._moved(array, array_key, number)
+                for name, array, array_key in _keyed(state, params)
+            }
+            return Policy(backbone.model(moved), temperature)
+
+        return probes.play_each(key, member, at_once=self.at_once)
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        scores = self._scores(trajectory)
+        return Credit.from_turns(trajectory, scores[None, :, None])
+
+    def estimate_gradient(
+        self, state: jax.Array, params: Params, trajectory: Trajectory, credit: Credit
+    ) -> Params:
+        scores = self._scores(trajectory)
+        return {
+            name: self._gradient(array, array_key, scores)
+            for name, array, array_key in _keyed(state, params)
+        }
+
+    def update(
+        self, key: jax.Array, state: Any, trajectory: Trajectory, credit: Credit
+    ) -> jax.Array:
+        return key
+
+    def _scores(self, trajectory: Trajectory) -> jax.Array:
+        return copes_advantages(
+            trajectory.returns.mean(0), num_parts=self.num_parts, per_part=self.per_part
+        )
+
+    # Array by array, so that a deep model compiles each shape once.
+    @functools.partial(jax.jit, static_argnums=0)
+    def _moved(self, array: jax.Array, key: jax.Array, member: jax.Array) -> Any:
+        noise = copes_noise(key, array, member, num_parts=self.num_parts)
+        return array + self.sigma * self.num_parts**0.5 * noise
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _gradient(self, array: jax.Array, key: jax.Array, scores: jax.Array) -> Any:
+        return copes_gradient(key, array, scores, num_parts=self.num_parts)
+
+
+def _keyed(key: jax.Array, params: Params) -> list[tuple[str, jax.Array, jax.Array]]:
+    keys = jax.random.split(key, len(params))
+    return [(name, params[name], keys[i]) for i, name in enumerate(sorted(params))]
