@@ -40,7 +40,7 @@ _TINY: dict[str, Any] = {
     ),
     "warm_start": WarmStartConfig(steps=0),
     "batch_size": 2,
-    "group_size": 2,
+    "group_size": 4,
 }
 
 

@@ -6,6 +6,7 @@ import pytest
 import scipy.stats
 
 from credax.training import train
+from credax.training._experiment import Experiment
 from credax.training._progress import Progress
 from experiments import results_page
 from experiments._pages import DOCS, RESULTS
@@ -47,15 +48,25 @@ def test_the_results_page_is_what_the_benchmarks_files_give():
 
 def test_quick_tables_are_written_apart_from_the_real_ones(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run(["all"], quick=True, output=None)
+    # Each table compiles anew. These two have claims, an audit and shared arms.
+    names = ["leaderboard", "lapo"]
+    run(names, quick=True, output=None)
     folder = tmp_path / "runs/quick-tables"
-    for name in TABLES:
+    for name in names:
         assert "these figures mean nothing" in (folder / f"{name}.md").read_text()
         assert r"\bottomrule" in (folder / f"{name}.tex").read_text()
         assert (folder / f"{name}.png").read_bytes().startswith(b"\x89PNG")
-    assert (
-        len(list((folder / "runs/hops").iterdir())) == 3
-    )  # GRPO and the oracle: once.
+    arms = {path.stem for path in (folder / "runs/hops").iterdir()}
+    assert arms == {arm.name for name in names for arm in shrunk(TABLES[name]).arms}
+
+
+@every_table
+def test_every_arm_of_a_quick_table_fits_its_task(table):
+    small = shrunk(table)
+    for arm in small.arms:
+        experiment = Experiment(small.setting.config_of(arm))
+        experiment.check()
+        assert experiment.config.steps == 2
 
 
 def test_a_run_of_the_harness_is_the_run_that_train_makes(tmp_path):
