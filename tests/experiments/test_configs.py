@@ -95,18 +95,21 @@ class SameShapes(Task):
     role_names = property(lambda self: self.text.role_names)
     _choice_tokens = property(lambda self: self.text._choice_tokens)
 
-    def _start(self):
-        return self.text.reset(jax.random.key(0), 0)
+    def __post_init__(self):
+        """Steps the real task once, outside any trace."""
+        key = jax.random.key(0)
+        start = self.text.reset(key, 0)
+        after = self.text.step(key, start.state, Tokens.of([]))
+        vars(self).update(start=start, after=after)
 
     def reset(self, key, problem):
-        return dataclasses.replace(self._start(), state=problem)
+        return dataclasses.replace(self.start, state=problem)
 
     def step(self, key, state, action):
-        step = self.text.step(key, self._start().state, Tokens.of([]))
-        return dataclasses.replace(step, state=state)
+        return dataclasses.replace(self.after, state=state)
 
     def gold(self, state):
-        return self.text.gold(self._start().state)
+        return self.text.gold(self.start.state)
 
     def hint(self, state, guide):
         return Tokens.of([0], 1024)

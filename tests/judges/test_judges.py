@@ -59,8 +59,8 @@ def test_the_exact_judge_reads_the_tasks_facts_on_tokens_and_on_text(task, playe
     episodes = demonstrate(KEY, hops, np.arange(8))
     verdicts, _ = jax.jit(lambda x: ask(ExactJudge(), hops, x, useful))(episodes)
     assert verdicts.choice.any() and (verdicts.choice == episodes.info["useful"]).all()
-    with pytest.raises(ValueError, match=r"useful, .* set judge to local or openai"):
-        ExactJudge().check(task, useful)
+    with pytest.raises(ValueError, match=r"repair, .* set judge to local or openai"):
+        ExactJudge().check(task, dataclasses.replace(HELPED, fact="repair"))
     with pytest.raises(ValueError, match="is a token task; use the exact judge"):
         LocalJudge(model="any").check(hops, useful)
 

@@ -162,8 +162,8 @@ def folder(tiny_checkpoint, tmp_path):
             "model_type 'gemma2'; supported: llama, qwen2, qwen3",
         ),
         (
-            {"architectures": ["LlamaForTokenClassification"]},
-            "LlamaForTokenClassification",
+            {"architectures": ["LlamaForSequenceClassification"]},
+            "LlamaForSequenceClassification",
         ),
         ({"hidden_act": "gelu"}, "hidden_act='gelu'"),
         ({"use_sliding_window": True}, "use_sliding_window"),

@@ -43,7 +43,10 @@ def test_a_fork_repeats_the_past_and_draws_its_own_future(name, tokenizer):
         assert (forks.info["luck"][:, :, 1, 1] != played.info["luck"][..., 1]).all()
 
     anew = turns < played.turn_mask.sum(-1, keepdims=True)
-    assert spent["fork"] == forks.token_mask[anew].sum()
+    if name == "team":  # 3 tokens are read once for all forks, and the rest by each.
+        assert spent["fork"] == 16 * (3 + 6 + 5 + 5 + 2)
+    else:
+        assert spent["fork"] == forks.token_mask[anew].sum()
 
 
 def replayed(task, group_size=8, **masks):

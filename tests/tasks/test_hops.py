@@ -8,6 +8,8 @@ from credax.rollout import demonstrate
 from credax.tasks import Hops
 
 KEY = jax.random.key(0)
+LABELS = ("success", "answered", "eligible")
+LABELS += ("useful", "redundant", "misleading", "useless")
 
 
 class Episode:
@@ -25,7 +27,7 @@ class Episode:
         self.last = self.task.step(
             KEY, self.last.state, Tokens(jnp.resize(ids, 2), len(ids))
         )
-        return self.heard, {name for name, value in self.last.info.items() if value}
+        return self.heard, {name for name in LABELS if self.last.info[name]}
 
     @property
     def heard(self):
