@@ -137,6 +137,13 @@ class Trajectory:
 
         return Tokens(read(self.tokens), length), read(self.log_prob)
 
+    def _trimmed(self, bucket: int) -> Self:
+        """Drops padding that no row uses, leaving a multiple of `bucket` tokens."""
+        used = max(int(self.token_mask.sum(-1).max()), 1)
+        end = used + -used % bucket
+        cut = {name: getattr(self, name)[..., :end] for name in PER_TOKEN}
+        return dataclasses.replace(self, **cut)
+
     @property
     def _own_tokens(self) -> jax.Array:
         """Each turn's action mask in its own context, `[..., T, L]`."""

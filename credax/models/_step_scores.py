@@ -1,13 +1,11 @@
 """Reads a score head at the end of each turn's action."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from credax.models._transformer import Transformer
-from credax.trajectory import PER_TOKEN, Trajectory
+from credax.trajectory import Trajectory
 
 _BUCKET = 64
 
@@ -28,11 +26,7 @@ def step_features_on_host(model: Transformer, episodes: Trajectory) -> jax.Array
     """The same, an episode at a time and without most of its padding."""
     features = np.zeros((*episodes.turn_mask.shape, model.config.width), np.float32)
     for index in np.ndindex(episodes.truncated.shape):
-        episode = episodes[index]
-        used = max(int(episode.token_mask.sum(-1).max()), 1)
-        end = used + -used % _BUCKET
-        cut = {name: getattr(episode, name)[:, :end] for name in PER_TOKEN}
-        features[index] = step_features(model, dataclasses.replace(episode, **cut))
+        features[index] = step_features(model, episodes[index]._trimmed(_BUCKET))
     return jnp.asarray(features)
 
 

@@ -1,6 +1,5 @@
 """Scores padded batches: inside `jit`, and from the host, without the padding."""
 
-import dataclasses
 import functools
 
 import jax
@@ -11,7 +10,7 @@ from credax.models import Transformer
 from credax.models._scoring import score_and_count, score_rows
 from credax.rollout._policy import Policy
 from credax.tasks import Task
-from credax.trajectory import PER_TOKEN, Tokens, Trajectory
+from credax.trajectory import Tokens, Trajectory
 
 _CHUNK_ROWS = 64
 _BUCKET = 128
@@ -66,13 +65,10 @@ def rescore_actions(
         return jnp.where(wanted[:, None, None], scores, 0.0), read
     on_host = np.zeros(episodes.log_prob.shape, np.float32)
     for row in np.flatnonzero(wanted):
-        episode = episodes[row]
-        used = int(episode.token_mask.sum(-1).max())
-        end = used + -used % _BUCKET
-        cut = {name: getattr(episode, name)[:, :end] for name in PER_TOKEN}
-        on_host[row, :, :end] = _log_prob(
-            policy, dataclasses.replace(episode, **cut), limit, task.spec.roles
+        scores = _log_prob(
+            policy, episodes[row]._trimmed(_BUCKET), limit, task.spec.roles
         )
+        on_host[row, :, : scores.shape[-1]] = scores
     return jnp.asarray(on_host), read
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from credax.tasks import Task
-from credax.trajectory import PER_TOKEN, Trajectory
+from credax.trajectory import Trajectory
 
 _BUCKET = 128
 
@@ -28,13 +28,9 @@ class Batch(NamedTuple):
 
     def trimmed(self) -> "Batch":
         """Drops padding that no episode uses, leaving one of a few lengths."""
-        used = max(int(self.episodes.token_mask.sum(-1).max()), 1)
-        length = used + -used % _BUCKET
-        fields = {name: getattr(self.episodes, name) for name in PER_TOKEN}
-        fields, per_token = jax.tree.map(
-            lambda x: x[..., :length], (fields, self.per_token)
-        )
-        return Batch(dataclasses.replace(self.episodes, **fields), per_token)
+        episodes = self.episodes._trimmed(_BUCKET)
+        length = episodes.tokens.shape[-1]
+        return Batch(episodes, {n: x[..., :length] for n, x in self.per_token.items()})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -41,11 +41,9 @@ def imitation_loss(scores: ActionScores, batch: Batch) -> tuple[jax.Array, Metri
     return -(batch.per_token["weights"] * scores.log_prob).sum(), {}
 
 
-def mean_loss(
-    episodes: int, losses: jax.Array, batch: Batch
-) -> tuple[jax.Array, Metrics]:
-    """Of a method's own `[n]` losses, in a batch of so many episodes."""
-    return losses.sum() / episodes, {}
+def mean_loss(losses: jax.Array, batch: Batch) -> tuple[jax.Array, Metrics]:
+    """Of a method's own `[n]` losses, over all the episodes that it collected."""
+    return losses @ batch.per_token["share"][:, 0, 0], {}
 
 
 def policy_loss(

@@ -67,10 +67,9 @@ class Trainer:
         self, config: Config, task: Task, method: Method, judge: Judge | None = None
     ):
         self.config, self.task, self.method, self.judge = config, task, method, judge
-        episodes = config.batch_size * config.group_size
         self.learner = Learner(
             task,
-            functools.partial(mean_loss, episodes)
+            mean_loss
             if method._has_loss
             else functools.partial(policy_loss, config.loss),
             config.optimizer,
@@ -233,6 +232,7 @@ class Trainer:
             trajectory = dataclasses.replace(trajectory, action_mask=acted)
         spec, mode = self.task.spec, self.config.loss.aggregation
         given["weights"] *= token_weights(trajectory, spec, mode)
+        given["share"] = jnp.full(trajectory.tokens.shape, 1 / trajectory.problem.size)
         return Batch.of(trajectory, **given, mean=token_weights(trajectory, spec))
 
 
