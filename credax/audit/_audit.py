@@ -11,7 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from credax._options import InputError, check_range
-from credax.audit._sampler import Plain, Sampler
+from credax.audit._sampler import Draws, Plain, Sampler
 from credax.audit._statistics import Figures, at_equal_tokens, compare
 from credax.audit._truth import Truth
 from credax.judges import ExactJudge
@@ -159,14 +159,13 @@ def audit(
     weak = ravel_pytree(params)[0]
     policies = [_Subject(truth, at, config, kl) for at in (weak, truth.stronger(weak))]
     plain = Plain(Trainer(config, task, experiment.method), backbone)
+    key = experiment.key(Stream.TRAIN)
+    draws = [Draws(plain, key, truth.unravel(p.at), batches) for p in policies]
 
     def measure(name: str) -> list[Figures]:
-        sampler, key = Sampler(plain, methods[name]), experiment.key(Stream.TRAIN)
-        figures = []
-        for policy in policies:
-            gradients, tokens = sampler.gradients(
-                key, truth.unravel(policy.at), batches
-            )
+        sampler, figures = Sampler(plain, methods[name]), []
+        for policy, drawn in zip(policies, draws, strict=True):
+            gradients, tokens = sampler.gradients(drawn)
             if broken := (~np.isfinite(gradients).all(-1)).sum():
                 raise InputError(
                     f"the gradient of {name} is not finite in {broken} of {batches} "
@@ -175,13 +174,17 @@ def audit(
             figures.append(policy.figures(gradients, tokens))
         return figures
 
-    # While one method compiles, another runs.
+    # While one method compiles, another runs. Those with the most to compile go first.
+    names = sorted(methods, key=lambda name: not methods[name]._collects)
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        results = pool.map(measure, methods)
-        figures = [next(results) for _ in progress.track("methods", 0, len(methods))]
+        results, steps = (
+            pool.map(measure, names),
+            progress.track("methods", 0, len(names)),
+        )
+        figures = {names[step - 1]: next(results) for step in steps}
     scores = [
-        policy.scores(dict(zip(methods, column, strict=True)))
-        for policy, column in zip(policies, zip(*figures, strict=True), strict=True)
+        policy.scores({name: figures[name][index] for name in methods})
+        for index, policy in enumerate(policies)
     ]
     settings = {name: dataclasses.asdict(config)[name] for name in SECTIONS} | {
         "methods": {name: repr(method) for name, method in methods.items()},

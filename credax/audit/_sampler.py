@@ -15,6 +15,10 @@ from credax.training._trainer import Collected, Trainer, TrainState, tokens_spen
 _BATCHES_AT_ONCE = 16
 _SETTLING_STEPS = 256
 _PROMPT_STREAM = 2**31  # Far from the keys that the trainer splits off.
+# Compiling is half an audit's time. This level saves a quarter, and runs as fast.
+_jit = functools.partial(
+    jax.jit, compiler_options={"xla_backend_optimization_level": 1}
+)
 
 
 class Plain:
@@ -22,7 +26,7 @@ class Plain:
 
     def __init__(self, trainer: Trainer, backbone: Backbone):
         self.trainer, self.backbone = trainer, backbone
-        self.collect = jax.jit(functools.partial(_collect, trainer, backbone))
+        self.collect = _jit(functools.partial(_collect, trainer, backbone))
         self.ascents = jax.jit(self._ascents)
 
     def _ascents(self, params: Params, batches: Batch) -> jax.Array:
@@ -33,41 +37,54 @@ class Plain:
         return jax.lax.map(one, batches)
 
 
+class Draws:
+    """One policy's batches, in chunks: their keys, and the default episodes."""
+
+    def __init__(self, plain: Plain, key: jax.Array, params: Params, batches: int):
+        self.params, self.batches = params, batches
+        self.init_key, settle_key, batch_key = jax.random.split(key, 3)
+        settling = _chunks(settle_key, _SETTLING_STEPS)
+        self.keys = [*settling, *_chunks(batch_key, batches)]
+        self.settling = range(len(settling))
+        self.measured = range(len(settling), len(self.keys))
+        state = plain.trainer.init(self.init_key, plain.backbone, params)
+        self.played = functools.cache(lambda i: plain.collect(self.keys[i], state))
+
+
 class Sampler:
     """One method's gradients, for any policy of one architecture."""
 
     def __init__(self, plain: Plain, method: Method):
         self._plain = plain
         self._trainer = Trainer(plain.trainer.config, plain.trainer.task, method)
-        self._own_collect = jax.jit(
+        self._own_collect = _jit(
             functools.partial(_collect, self._trainer, plain.backbone)
         )
-        self._assign = jax.jit(self._assign_each)
-        self._update = jax.jit(self._update_each)
+        self._assign = _jit(self._assign_each)
+        self._update = _jit(self._update_each)
 
-    def gradients(
-        self, key: jax.Array, params: Params, batches: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def gradients(self, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
         """The directions of ascent `[batches, D]`, and the tokens that each cost."""
-        init_key, settle_key, batch_key = jax.random.split(key, 3)
-        state = self._trainer.init(init_key, self._plain.backbone, params)
+        state = self._trainer.init(draws.init_key, self._plain.backbone, draws.params)
         # A critic or a moving average fits the policy first, and is then frozen.
-        if jax.tree.leaves(state.method):
-            for keys in _chunks(settle_key, _SETTLING_STEPS):
-                settled = self._update(keys, state, self._collect(keys, state))
-                state = state._replace(method=settled)
+        for chunk in draws.settling if jax.tree.leaves(state.method) else ():
+            collected = self._collect(draws, chunk, state)
+            settled = self._update(draws.keys[chunk], state, collected)
+            state = state._replace(method=settled)
 
         gradients, tokens = [], []
-        for keys in _chunks(batch_key, batches):
-            batch, spent = self._assign(keys, state, self._collect(keys, state))
-            gradients.append(np.asarray(self._plain.ascents(params, batch)))
+        for chunk in draws.measured:
+            collected = self._collect(draws, chunk, state)
+            batch, spent = self._assign(draws.keys[chunk], state, collected)
+            gradients.append(np.asarray(self._plain.ascents(draws.params, batch)))
             tokens.append(np.asarray(spent, float))
-        return np.concatenate(gradients)[:batches], np.concatenate(tokens)[:batches]
+        wanted = slice(draws.batches)
+        return np.concatenate(gradients)[wanted], np.concatenate(tokens)[wanted]
 
-    def _collect(self, keys: jax.Array, state: TrainState) -> Collected:
-        if type(self._trainer.method).collect is Method.collect:
-            return self._plain.collect(keys, state._replace(method=None))
-        return self._own_collect(keys, state)
+    def _collect(self, draws: Draws, chunk: int, state: TrainState) -> Collected:
+        if not self._trainer.method._collects:
+            return draws.played(chunk)
+        return self._own_collect(draws.keys[chunk], state)
 
     def _assign_each(
         self, keys: jax.Array, state: TrainState, collected: Collected

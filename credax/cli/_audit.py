@@ -22,6 +22,8 @@ from credax.methods import Method, Shuffled
 from credax.methods._registry import METHODS, make_method
 from credax.training import Config
 
+# These would add a minute of compiling.
+_SLOW = ("counterfactual_shapley", "difference", "prover")
 _OPTIONS = {
     "prompts": "How many fixed problems are enumerated.",
     "batches": "Independent batches for each method and policy.",
@@ -35,7 +37,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "config", None, "A training config, in place of the audit's own.", values
     )
     flags.DEFINE_list(
-        "methods", None, "Names or module:Class; by default all that fit.", values
+        "methods", None, "Names, module:Class or all; by default most that fit.", values
     )
     flags.DEFINE_bool("shuffled", False, "Add each method's shuffled control.", values)
     definers = {
@@ -74,12 +76,9 @@ def run(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
         )
 
     chosen = bool(values.config) or any(name.startswith("method") for name in overrides)
-    everything = not (chosen or values.methods)
-    names = (
-        [name for name in METHODS if name != "shuffled"]
-        if everything
-        else values.methods
-    )
+    everything = values.methods == ["all"] or not (chosen or values.methods)
+    left_out = ("shuffled", *(() if values.methods else _SLOW))
+    names = [n for n in METHODS if n not in left_out] if everything else values.methods
     methods = _methods(
         config if chosen else None, names or ["rloo", "oracle"], values.shuffled
     )
@@ -140,7 +139,9 @@ def _show(report: Report) -> None:
             f"{scores.update_tokens:,.0f} tokens an update; the exact gradient gains "
             f"{scores.exact_gain:.4f}"
         )
-        table = Table("Method", *COLUMNS, box=rich.box.SIMPLE_HEAD)
+        table = Table(
+            "Method", *COLUMNS, box=rich.box.SIMPLE_HEAD, padding=(0, 0, 0, 1)
+        )
         for method in _ranked(scores):
             table.add_row(
                 Text(method), *cells(dataclasses.asdict(scores.methods[method]))

@@ -173,6 +173,10 @@ class Method(abc.ABC):
         check_range(f"group_size for {name}", size, self.min_group_size)
 
     @property
+    def _collects(self) -> bool:
+        return type(self).collect is not Method.collect
+
+    @property
     def _has_loss(self) -> bool:
         return type(self).loss is not Method.loss
 
