@@ -6,7 +6,10 @@ import tokenizers
 import transformers
 
 from credax.models import load_pretrained, save_pretrained
+from experiments._compiling import compile_quickly
 from tests.support import FIXTURES, SMOL, skip_outside_ci, tiny_model
+
+compile_quickly()
 
 CHAT_TEMPLATE = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"

@@ -12,6 +12,8 @@ def test_the_flat_api_loads_no_model_stack_until_asked():
         "assert not {'flax', 'transformers', 'orbax'} & set(sys.modules)\n"
         "credax.models.score, credax.training.train\n"
         "assert 'flax' in sys.modules\n"
+        "import jax\n"
+        "jax.config.update('jax_num_cpu_devices', 2)  # Raises if JAX has started.\n"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 

@@ -18,7 +18,14 @@ from credax.training._experiment import Experiment, Stream
 from credax.training._learner import Learner, make_optimizer
 from credax.training._objectives import imitation_loss, policy_loss, token_weights
 from credax.training._trainer import Trainer
-from tests.support import QA_OPTIONS, Relay, small_config, small_qa, tiny_model
+from tests.support import (
+    QA_OPTIONS,
+    BestAndWorst,
+    Relay,
+    small_config,
+    small_qa,
+    tiny_model,
+)
 
 KEY = jax.random.key(0)
 TASK = Hops(num_entities=4, max_hops=2, max_searches=2, legal_only=True)
@@ -120,6 +127,16 @@ class Careless(Method):
             weights=self.scale * ones,
             metrics=metrics,
         )
+
+
+@dataclasses.dataclass(frozen=True)
+class OwnLoss(BestAndWorst):
+    def loss(self, policy, episodes):
+        return jnp.full(len(episodes), 3.0)
+
+
+def test_a_methods_own_loss_is_a_mean_over_the_episodes_that_it_kept():
+    assert update(OwnLoss(), micro_batch_size=2)[1]["train/loss"] == pytest.approx(3)
 
 
 def test_observations_stay_out_of_the_loss_and_weights_scale_it():

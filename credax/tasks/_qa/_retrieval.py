@@ -6,16 +6,13 @@ import logging
 import time
 import urllib.request
 from collections.abc import Iterable
+from types import ModuleType
 
-import bm25s
 import numpy as np
 
 from credax._options import InputError
 from credax.tasks._qa._corpus import as_passage
 from credax.tasks._qa._questions import Passage
-
-# bm25s turns its own debug messages on when it is imported.
-logging.getLogger("bm25s").setLevel(logging.WARNING)
 
 _PAUSES = (0, 1, 4)  # Seconds before each attempt.
 
@@ -25,7 +22,7 @@ class BM25:
 
     def __init__(self, passages: Iterable[Passage]):
         self._passages = list(dict.fromkeys(passages))
-        self._index = bm25s.BM25()
+        self._index = _bm25s().BM25()
         documents = _terms([f"{p.title} {p.text}" for p in self._passages])
         self._index.index(documents, show_progress=False)
 
@@ -40,8 +37,18 @@ class BM25:
         return [self._passages[index] for index in best]
 
 
+def _bm25s() -> ModuleType:
+    """Importing it starts JAX's backend, and turns on its own debug messages."""
+    import bm25s
+
+    logging.getLogger("bm25s").setLevel(logging.WARNING)
+    return bm25s
+
+
 def _terms(texts: list[str]) -> list[list[str]]:
-    return bm25s.tokenize(texts, stopwords="en", return_ids=False, show_progress=False)
+    return _bm25s().tokenize(
+        texts, stopwords="en", return_ids=False, show_progress=False
+    )
 
 
 class RetrievalServer:
