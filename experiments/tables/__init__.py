@@ -4,19 +4,23 @@ from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
 from experiments.tables.papers import (
     abseeker,
+    attrimem,
     c3,
     capf,
     ccpo,
+    copes,
     dac,
     iapo,
     ilr,
     lapo,
+    lca,
     marginal_pg,
     pools,
     prover,
     reward_and_blame,
     scribe,
     sharp,
+    skillrise,
     spader,
     taspo,
 )
@@ -44,5 +48,9 @@ TABLES = {
         dac.TABLE,
         ilr.TABLE,
         c3.TABLE,
+        attrimem.TABLE,
+        skillrise.TABLE,
+        lca.TABLE,
+        copes.TABLE,
     )
 }

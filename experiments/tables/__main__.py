@@ -12,12 +12,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import jax
 from absl import app, flags, logging
 
 from credax._options import check_choice
 from credax.training import Config, EvalConfig, LossConfig, ModelConfig, WarmStartConfig
 from credax.training._progress import Progress
+from experiments._compiling import compile_quickly
 from experiments._pages import DOCS, RESULTS
 from experiments.tables import TABLES, _report, _store
 from experiments.tables._design import Arm, Audit, Table
@@ -52,6 +52,11 @@ def _small_task(config: Config) -> dict[str, Any]:
     return options | small | {"num_entities": 3 + options.get("num_answers", 1)}
 
 
+def _tiny(config: Config) -> dict[str, Any]:
+    model = dataclasses.replace(_TINY["model"], score_head=config.model.score_head)
+    return _TINY | {"model": model}
+
+
 def shrunk(table: Table) -> Table:
     """The baseline, the oracle and the first claim's arms, since each arm compiles."""
     config = dataclasses.replace(
@@ -60,13 +65,15 @@ def shrunk(table: Table) -> Table:
         steps=2,
         loss=LossConfig(kl_weight=0),
         eval=EvalConfig(every=1, episodes=16),
-        **_TINY,
+        **_tiny(table.setting.config),
     )
     setting = dataclasses.replace(
         table.setting,
         config=config,
         token_budget=60,
         learning_rates=table.setting.learning_rates[:2],
+        tuning_seeds=table.setting.tuning_seeds[:1],
+        seeds=table.setting.seeds[:5],
         run_seconds=0,
     )
     paper = table.paper and dataclasses.replace(
@@ -76,7 +83,7 @@ def shrunk(table: Table) -> Table:
     kept = {arm.name for arm in (table.arms[0], *claimed)}
 
     def few(arms: tuple[Arm, ...]) -> tuple[Arm, ...]:
-        return tuple(arm for arm in arms if arm.name in kept or arm.method == "oracle")
+        return tuple(arm for arm in arms if arm.name in kept or arm.is_oracle)
 
     return dataclasses.replace(
         table,
@@ -128,8 +135,8 @@ def run(names: list[str], quick: bool, output: str | None) -> None:
 
 def main(arguments: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)  # Orbax reports every read.
-    # A quick table's time goes into compiling, not into running.
-    jax.config.update("jax_disable_most_optimizations", QUICK.value)
+    if QUICK.value:
+        compile_quickly()
     try:
         run(arguments[1:], QUICK.value, OUTPUT.value)
     except (ValueError, OSError) as error:

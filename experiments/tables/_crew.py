@@ -4,8 +4,9 @@ import dataclasses
 from typing import Any
 
 from credax.audit import DEFAULT_CONFIG
-from credax.training import Config, EvalConfig, OptimizerConfig, WarmStartConfig
+from credax.training import WarmStartConfig
 from experiments.tables._design import Arm, Audit, Setting
+from experiments.tables._small import small_setting
 
 
 def crew_setting(
@@ -16,27 +17,10 @@ def crew_setting(
     *,
     agents: bool = False,
 ) -> Setting:
-    """The procedure of `HOPS`, with no pilot. The budget is about what GRPO spends."""
-    config = Config(
-        task="crew",
-        method="grpo",
-        task_options=options,
-        steps=40,
-        batch_size=4,
-        warm_start=WarmStartConfig(steps=600, batch_size=32),
-        optimizer=OptimizerConfig(warmup_steps=0),
-        eval=EvalConfig(every=20, episodes=512, batch_size=512, agents=agents),
-    )
-    return Setting(
-        name=name,
-        config=config,
-        token_budget=token_budget,
-        learning_rates=(5e-4, 1e-3, 2e-3),
-        tuning_seeds=(100, 101, 102),
-        seeds=tuple(range(10)),
-        run_seconds=2,
-        watched=watched,
-    )
+    setting = small_setting("crew", token_budget, watched, task_options=options)
+    held_out = dataclasses.replace(setting.config.eval, agents=agents)
+    config = dataclasses.replace(setting.config, eval=held_out)
+    return dataclasses.replace(setting, name=name, config=config)
 
 
 def crew_audit(team: str, arms: tuple[Arm, ...], **team_options: Any) -> Audit:

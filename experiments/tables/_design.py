@@ -28,6 +28,7 @@ class Arm:
         task_options: Laid over the setting's, for training alone.
         imitation: Weighs the warm start, as `warm_start.weights`; such arms share one.
         cost: Of a run, roughly, as a multiple of the baseline's; for the estimate.
+        pace: Multiplies the setting's learning rates.
     """
 
     name: str
@@ -38,6 +39,11 @@ class Arm:
     cost: float = 1.0
     task_options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     imitation: str = ""
+    pace: float = 1.0
+
+    @property
+    def is_oracle(self) -> bool:
+        return "oracle" in (self.name, self.method)
 
     def build(self) -> Method:
         return make_method(self.method, self.options)
@@ -79,6 +85,8 @@ class Setting:
         run_seconds: Of one compiled run of the baseline, roughly; for the estimate.
         watched: Further metrics to report, with their titles: an `eval/` one at the
             end of a run, or the mean of another over it, for arms that have it.
+        also_evaluated: By name, other task options under which each policy is also
+            evaluated, as `eval/NAME/...`.
     """
 
     name: str
@@ -89,6 +97,9 @@ class Setting:
     seeds: tuple[int, ...]
     run_seconds: float
     watched: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    also_evaluated: Mapping[str, dict[str, Any]] = dataclasses.field(
+        default_factory=dict
+    )
 
     def __post_init__(self) -> None:
         if len(self.seeds) < 5 or set(self.seeds) & set(self.tuning_seeds):
@@ -184,7 +195,7 @@ class Table:
     check: Check | None = None
 
     def __post_init__(self) -> None:
-        if not any(arm.method == "oracle" for arm in self.arms):
+        if not any(arm.is_oracle for arm in self.arms):
             raise ValueError(f"table {self.name} needs the oracle as a reference")
 
     @property

@@ -17,7 +17,7 @@ Raw = dict[str, Any]
 
 def page(table: Table, raw: Raw, curves: str) -> str:
     """The Markdown page; `curves` is the picture's path from it."""
-    oracle = next(arm for arm in table.arms if arm.method == "oracle")
+    oracle = next(arm for arm in table.arms if arm.is_oracle)
     leads = {
         m: paired(_success(raw, oracle, m), _success(raw, table.arms[0], m))
         for m in MEASURES
@@ -75,9 +75,7 @@ def draw_curves(table: Table, raw: Raw, path: Path) -> None:
             axes.plot(
                 [point[column] for point in points],
                 [point[2] for point in points],
-                color="black"
-                if arm.method == "oracle"
-                else colormaps["tab10"](index % 10),
+                color="black" if arm.is_oracle else colormaps["tab10"](index % 10),
                 linestyle=("-", "--", ":")[index // 10 % 3],
                 label=_label(arm).replace("$", r"\$"),
             )
@@ -94,7 +92,7 @@ def draw_curves(table: Table, raw: Raw, path: Path) -> None:
 
 
 def _label(arm: Arm, *, exact: bool = False) -> str:
-    if arm.method != "oracle":
+    if not arm.is_oracle:
         return arm.label
     return f"{arm.label} ({'exact advantages' if exact else 'labels'})"
 
@@ -119,8 +117,9 @@ def _training(table: Table, raw: Raw, measure: str) -> Grid:
                 _interval(estimate(success)),
                 "" if arm is baseline else _interval(lead, "+"),
                 "" if arm is baseline else f"{lead.detectable:.3f}",
-                f"{result['rate']:g}"
-                + " (edge)" * (result["rate"] in (min(rates), max(rates))),
+                f"{result['rate'] * arm.pace:g}"
+                + " (edge)"
+                * (len(rates) > 1 and result["rate"] in (min(rates), max(rates))),
                 f"{updates:.0f}" if measure == "tokens" else f"{tokens:,.0f}",
             ]
         )

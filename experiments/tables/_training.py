@@ -37,7 +37,12 @@ class Start:
             cache = cache_folder(None, warm)
             params = warm_start(self.experiment, self.backbone, params, cache, progress)
         self.params = params
-        self._evaluate = make_evaluator(self.experiment)
+        self._evaluators = {"eval": make_evaluator(self.experiment)}
+        for name, options in setting.also_evaluated.items():
+            other = dataclasses.replace(
+                config, task_options=config.task_options | options
+            )
+            self._evaluators[f"eval/{name}"] = make_evaluator(Experiment(other))
         self.evaluate_start = functools.cache(functools.partial(self.evaluate, params))
 
     @property
@@ -46,10 +51,15 @@ class Start:
 
     def evaluate(self, params: Params, seed: int) -> dict[str, float]:
         """On held-out episodes, which are the same for every arm at one seed."""
-        results = self._evaluate(
-            policy_of(self.backbone, params), self.experiment.reseeded(seed)
+        policy, seeded = (
+            policy_of(self.backbone, params),
+            self.experiment.reseeded(seed),
         )
-        return {f"eval/{name}": float(x.mean()) for name, x in results.items()}
+        return {
+            f"{section}/{name}": float(values.mean())
+            for section, evaluate in self._evaluators.items()
+            for name, values in evaluate(policy, seeded).items()
+        }
 
 
 class _Moment(NamedTuple):
@@ -62,6 +72,7 @@ class _Moment(NamedTuple):
 class Runner:
     def __init__(self, start: Start, arm: Arm):
         self._start, self._experiment = start, Experiment(start.setting.config_of(arm))
+        self._pace = arm.pace
         self._experiment.check()
         experiment = self._experiment
         self._trainer = Trainer(experiment.config, experiment.task, experiment.method)
@@ -130,7 +141,7 @@ class Runner:
         """Without end."""
         start, experiment = self._start, self._experiment.reseeded(seed)
         config, (state, spent) = experiment.config, self._begin(seed)
-        pace = rate / config.optimizer.learning_rate
+        pace = self._pace * rate / config.optimizer.learning_rate
         history: list[dict[str, Any]] = []
         for done in itertools.count():
             yield _Moment(done, spent, state.learner.params, list(history))

@@ -93,7 +93,12 @@ def describe(setting: Setting, arm: Arm) -> dict[str, Any]:
     # As text too, so that an option that is dropped counts as a change.
     given = json.dumps([config.task_options, config.method_options], sort_keys=True)
     method = dataclasses.asdict(arm.build())  # type: ignore[call-overload]
-    return {"config": dataclasses.asdict(config), "given": given, "method": method}
+    return {
+        "config": dataclasses.asdict(config),
+        "given": given,
+        "method": method,
+        "pace": arm.pace,
+    }
 
 
 def _name(measure: str, rate: float, seed: int) -> str:

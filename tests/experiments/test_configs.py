@@ -59,18 +59,7 @@ ARCHITECTURES = {
 PAPERS = [name for name, table in TABLES.items() if table.paper]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        *PAPERS,
-        "counterfactual_shapley",
-        "agent_shapley",
-        "attrimem",
-        "skillrise",
-        "lca",
-        "copes",
-    ],
-)
+@pytest.mark.parametrize("name", [*PAPERS, "counterfactual_shapley", "agent_shapley"])
 def test_each_paper_has_a_config_that_fits_its_task(name):
     experiment = Experiment(resolve(read_config_file(str(CONFIGS / f"{name}.py")), {}))
     experiment.check()

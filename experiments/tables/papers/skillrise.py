@@ -1,0 +1,44 @@
+"""SkillRise's separate credit for solving and rewriting, against one shared return."""
+
+import dataclasses
+
+from experiments.tables._design import Arm, Claim, Paper, Table
+from experiments.tables._hops import GRPO, ORACLE
+from experiments.tables._small import small_setting
+
+SKILLRISE = Arm("skillrise", "SkillRise", "skillrise")
+SOLVING = SKILLRISE.variant("solving", "rewrites unpaid", weight=0.0)
+SHUFFLED = SKILLRISE.shuffled()
+
+BY_POSITION = {f"eval/solved_{k}": f"Chore {k}" for k in (1, 2, 3)} | {
+    f"eval/blank/solved_{k}": f"Chore {k}, no document" for k in (1, 2, 3)
+}
+
+TABLE = Table(
+    name="skillrise",
+    title="SkillRise: credit for solving and for rewriting",
+    setting=dataclasses.replace(
+        small_setting("skills", 32_000, BY_POSITION),
+        also_evaluated={"blank": {"document": False}},
+    ),
+    arms=(GRPO, SKILLRISE, SOLVING, SHUFFLED, ORACLE),
+    paper=Paper(
+        citation="Yao, Chen et al., SkillRise, arXiv:2607.26784",
+        measured="Qwen3-4B on ALFWorld, percent",
+        figures={"grpo": "79.7 (second-hand)", "skillrise": "85.9 (second-hand)"},
+        fidelity="follows the paper's code",
+        claims=(
+            Claim(SKILLRISE, GRPO),
+            Claim(SKILLRISE, SOLVING),
+            Claim(SKILLRISE, SHUFFLED),
+        ),
+    ),
+    notes=(
+        "Success is the share of three chores that were solved. Without a document it "
+        "can only be a quarter. A perfect agent solves 1/4, 5/8 and 13/16 by position, "
+        "or 9/16 in all.",
+        "Unlike the paper's, this GRPO keeps a document too, and gives all turns the "
+        "sequence's advantage.",
+        "*No document* evaluates the same trained policy with nothing passed on.",
+    ),
+)
