@@ -15,7 +15,7 @@ setup(
     license="Apache-2.0",
     python_requires=">=3.11",
     packages=find_packages(include=["credax", "credax.*"]),
-    package_data={"credax": ["py.typed"]},
+    package_data={"credax": ["py.typed", "traces/_page/*"]},
     entry_points={"console_scripts": ["credax = credax.cli:main"]},
     install_requires=[
         "absl-py>=2.1",
@@ -51,6 +51,7 @@ setup(
             "mypy",
             "nbclient",
             "openai>=1.50",
+            "playwright",
             "pyarrow>=15",
             "pytest",
             "pytest-xdist",

@@ -1,8 +1,8 @@
 """Credit assignment for language-model agents: which turn earned the reward?
 
 The pure functions are exported here. The subpackages that need Flax and
-`transformers` (`models`, `tasks`, `judges`, `rollout`, `methods`, `training`, `audit`)
-load on first use.
+`transformers` (`models`, `tasks`, `judges`, `rollout`, `methods`, `training`, `audit`,
+`traces`) load on first use.
 """
 
 import importlib
@@ -103,6 +103,16 @@ from credax.losses import (
 from credax.trajectory import Tokens, Trajectory
 
 __version__ = "0.1.0"
+_LAZY = (
+    "models",
+    "tasks",
+    "judges",
+    "rollout",
+    "methods",
+    "training",
+    "audit",
+    "traces",
+)
 
 __all__ = [
     "GAE",
@@ -197,6 +207,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("models", "tasks", "judges", "rollout", "methods", "training", "audit"):
+    if name in _LAZY:
         return importlib.import_module(f"credax.{name}")
     raise AttributeError(f"module 'credax' has no attribute {name!r}")

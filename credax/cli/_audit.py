@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from credax.audit import DEFAULT_CONFIG, Report, Scores, audit
 from credax.audit._audit import SECTIONS
 from credax.audit._format import COLUMNS, cells
 from credax.cli._config import read_config_file, resolve
+from credax.cli._flags import define, writable
 from credax.methods import Method, Shuffled
 from credax.methods._registry import METHODS, make_method
 from credax.training import Config
@@ -40,14 +40,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "methods", None, "Names, module:Class or all; by default most that fit.", values
     )
     flags.DEFINE_bool("shuffled", False, "Add each method's shuffled control.", values)
-    definers = {
-        int: flags.DEFINE_integer,
-        float: flags.DEFINE_float,
-        str: flags.DEFINE_string,
-    }
-    for name, text in _OPTIONS.items():
-        default = (audit.__kwdefaults__ or {})[name]
-        definers[type(default)](name, default, text, flag_values=values)  # type: ignore[operator]
+    define(values, _OPTIONS, audit.__kwdefaults__ or {})
     flags.DEFINE_string("output", None, "A JSON file for the figures.", values)
     flags.DEFINE_string(
         "plot", None, "A PNG file; by default beside --output, or in runs/.", values
@@ -66,8 +59,8 @@ def run(values: flags.FlagValues, overrides: dict[str, Any]) -> None:
         config = resolve({}, overrides, DEFAULT_CONFIG)
     else:
         config = resolve(read_config_file(values.config), overrides)
-    output = values.output and _writable(values.output)
-    plot = _writable(
+    output = values.output and writable(values.output)
+    plot = writable(
         values.plot or (f"{output.with_suffix('')}.png" if output else "runs/audit.png")
     )
     if plot == output or plot.suffix.lower() not in (".png", ".pdf", ".svg"):
@@ -109,15 +102,6 @@ def _methods(
             f"{name}, shuffled": Shuffled(method=m) for name, m in methods.items()
         }
     return methods
-
-
-def _writable(name: str) -> Path:
-    """Fails now, and not after minutes of work."""
-    path = Path(name).expanduser()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file")
-    return path
 
 
 def _ranked(scores: Scores) -> list[str]:

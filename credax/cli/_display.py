@@ -46,9 +46,13 @@ def most_telling(credit: Credit) -> np.ndarray:
 
 def turn_text(run: Run, episode: Trajectory, turn: int, *, action: bool) -> str:
     """A turn's action or observation, or for turn -1 the prompt, on one line."""
-    text = " ".join(run.task.held_out._turn_text(episode, turn, action=action).split())
-    if len(text) > _MAX_CHARACTERS:
-        text = f"{text[: _MAX_CHARACTERS // 2]} ... {text[-_MAX_CHARACTERS // 2 :]}"
+    return one_line(run.task.held_out._turn_text(episode, turn, action=action))
+
+
+def one_line(text: str, width: int = _MAX_CHARACTERS) -> str:
+    text = " ".join(text.split())
+    if len(text) > width:
+        text = f"{text[: width // 2]} ... {text[-width // 2 :]}"
     # Control characters in data must not reach the terminal.
     return "".join(c if c.isprintable() else "?" for c in text)
 
@@ -95,7 +99,7 @@ def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
                 *[Text(names[episode.speakers[turn]])] * (len(names) > 1),
                 Text(turn_text(run, episode, turn, action=True)),
                 Text(turn_text(run, episode, turn, action=False)),
-                *(_signed(float(values[index][turn])) for values in columns.values()),
+                *(signed(float(values[index][turn])) for values in columns.values()),
             )
         print(f"\nPrompt: {turn_text(run, episode, -1, action=False)}")
         group = trajectory.returns[index[0]].mean()
@@ -104,7 +108,7 @@ def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
         Console().print(table)
 
 
-def _signed(value: float) -> Text:
+def signed(value: float) -> Text:
     return Text(
         f"{value:+.2f}", style="green" if value > 0 else "red" if value < 0 else "dim"
     )

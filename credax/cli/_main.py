@@ -12,7 +12,7 @@ from absl import flags
 
 import credax
 from credax._options import InputError, check_choice
-from credax.cli import _audit, _display
+from credax.cli import _attribute, _audit, _display
 from credax.cli._config import read_config_file, resolve, split_overrides
 from credax.cli._plot import save_plot
 from credax.training import load_run, train
@@ -86,7 +86,8 @@ def _export(values: flags.FlagValues, overrides: Overrides) -> None:
 class _Command(NamedTuple):
     summary: str
     define_flags: Callable[[flags.FlagValues], None]
-    run: Callable[[flags.FlagValues, Overrides], None]
+    run: Callable[..., None]  # Of the flags, the overrides and any operands.
+    operands: str = ""
 
 
 _EVAL_SECTIONS = (
@@ -118,6 +119,12 @@ _COMMANDS = {
         _audit.define_flags,
         _audit.run,
     ),
+    "attribute": _Command(
+        "Give credit to each turn and agent in your logs: files or folders.",
+        _attribute.define_flags,
+        _attribute.run,
+        "FILE... ",
+    ),
 }
 
 
@@ -145,7 +152,7 @@ def _dispatch(arguments: list[str]) -> None:
         print("usage: credax COMMAND [--help] [FLAGS]\n")
         print(
             "\n".join(
-                f"  {key:8}{command.summary}" for key, command in _COMMANDS.items()
+                f"  {key:11}{command.summary}" for key, command in _COMMANDS.items()
             )
         )
         return
@@ -153,7 +160,7 @@ def _dispatch(arguments: list[str]) -> None:
     command, values = _COMMANDS[name], flags.FlagValues()
     command.define_flags(values)
     if {"--help", "-h"} & set(arguments):
-        print(f"usage: credax {name} [FLAGS]\n\n{command.summary}\n")
+        print(f"usage: credax {name} {command.operands}[FLAGS]\n\n{command.summary}\n")
         print("\n".join(f"  --{flag:14}{values[flag].help}" for flag in values))
         return
     overrides, arguments = split_overrides(arguments)
@@ -166,8 +173,8 @@ def _dispatch(arguments: list[str]) -> None:
             [*(f"--{f}" for f in values), "--config.NAME"],
         )
         raise
-    if extra:
+    if extra and not command.operands:
         raise InputError(
             f"unexpected argument {extra[0]!r}; flags look like --name=value"
         )
-    command.run(values, overrides)
+    command.run(values, overrides, *extra)

@@ -54,8 +54,12 @@ def score_and_count(
     contexts: Sequence[Ids],
     targets: Sequence[Ids],
     block_size: int = _BLOCK_SIZE,
+    longest: int = 0,
 ) -> tuple[jax.Array, int]:
-    """`score`, and the number of tokens that the model read for it."""
+    """`score`, and the number of tokens that the model read for it.
+
+    Calls that state the same `longest` sequence share their compiled code.
+    """
     check_range("block_size", block_size, 1)
     if len(contexts) != len(targets):
         raise InputError(f"got {len(contexts)} contexts but {len(targets)} targets")
@@ -75,7 +79,8 @@ def score_and_count(
     (nodes, labels), inverse = np.unique(
         np.stack([np.concatenate(tree.tails), labels]), axis=1, return_inverse=True
     )
-    log_probs = _predict(model, _read_tree(model, tree, nodes, block_size), labels)
+    hidden = _read_tree(model, tree, nodes, block_size, longest)
+    log_probs = _predict(model, hidden, labels)
     owners = np.repeat(wanted, lengths)
     totals = np.bincount(owners, log_probs[inverse.ravel()], minlength=len(pairs))
     return jnp.asarray(totals, jnp.float32), len(tree.tokens)
@@ -101,10 +106,15 @@ def _check_pair(
 
 
 def _read_tree(
-    model: Transformer, tree: PrefixTree, nodes: np.ndarray, block_size: int
+    model: Transformer,
+    tree: PrefixTree,
+    nodes: np.ndarray,
+    block_size: int,
+    longest: int,
 ) -> Iterator[np.ndarray]:
     """Yields the final hidden state of each of the sorted `nodes`."""
-    capacity = max(_round_up(int(tree.depth.max()) + block_size), _MIN_CAPACITY)
+    depth = max(int(tree.depth.max()), longest)
+    capacity = max(_round_up(depth + block_size), _MIN_CAPACITY)
     cache = empty_cache(model, 1, capacity).layers
     waiting: list[tuple[jax.Array, np.ndarray]] = []
     for start, block in zip(itertools.count(0, block_size), blocks(tree, block_size)):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from credax._environment import import_extra
 from credax._options import InputError
 
+_PARQUET_ROWS = 256
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 
@@ -24,6 +25,8 @@ def read_each(
     """Converts every record. An error names the place of the first bad one."""
     items = []
     for place, record in read_records(path):
+        if isinstance(record, InputError):
+            raise record
         try:
             if not isinstance(record, dict):
                 raise InputError(f"a record must be a JSON object, got {record!r:.40}")
@@ -48,46 +51,89 @@ def whole_characters(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def read_records(path: str | os.PathLike[str]) -> Iterator[tuple[str, Any]]:
-    """Yields each record with its place, such as `dev.json, line 3`.
+def read_records(
+    path: str | os.PathLike[str],
+    *,
+    max_bytes: int = 2**62,
+    is_record: Callable[[list[Any]], bool] = lambda _: False,
+) -> Iterator[tuple[str, Any]]:
+    """Yields each record with its place, such as `dev.json, line 3`, as it reads.
 
     Unless its name ends in `.parquet`, the file is a series of JSON values, and an
-    array stands for its items. That covers one array, JSON Lines, and several such
-    files joined together.
+    array stands for its items, unless it `is_record`. That covers one array, JSON
+    Lines, and several such files joined together. What cannot be read is yielded as an
+    `InputError` that names its place.
     """
     file = Path(path).expanduser()
-    if file.suffix.lower() == ".parquet":
-        return ((f"{path}, row {n}", row) for n, row in enumerate(_rows(file), 1))
-    return _values(_read_text(file), path)
-
-
-def _rows(path: Path) -> list[dict[str, Any]]:
-    parquet = import_extra("pyarrow.parquet", "parquet")
     try:
-        return parquet.ParquetFile(path).read().to_pylist()
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
+        if file.suffix.lower() == ".parquet":
+            yield from ((f"{path}, row {n}", x) for n, x in enumerate(_rows(file), 1))
+            return
+        for line, data in _pieces(file, max_bytes):
+            try:
+                yield from _values(data, str(path), line, is_record)
+            except InputError as error:
+                yield str(path), error
+    except (OSError, EOFError, ValueError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        yield str(path), InputError(f"cannot read {path}: {reason}")
 
 
-def _values(text: str, path: str | os.PathLike[str]) -> Iterator[tuple[str, Any]]:
-    end, line = 0, 1
+def _rows(path: Path) -> Iterator[dict[str, Any]]:
+    parquet = import_extra("pyarrow.parquet", "parquet")
+    for batch in parquet.ParquetFile(path).iter_batches(_PARQUET_ROWS):
+        yield from batch.to_pylist()
+
+
+def _pieces(path: Path, max_bytes: int) -> Iterator[tuple[int, bytearray]]:
+    """Cuts the file where a line opens a new value, so that a fault stays its own."""
+    piece, first, by_line, unfinished = bytearray(), 1, False, False
+    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+        lines = iter(lambda: file.readline(max_bytes + 1), b"")
+        for number, line in enumerate(lines, 1):
+            # In JSON Lines, a line that stops short was cut off, and does not go on.
+            goes_on = unfinished and not (by_line and piece.startswith(b"{"))
+            if piece and line.startswith((b"{", b"[")) and not goes_on:
+                yield first, piece
+                by_line = b"\n" not in piece.strip()
+                piece, first = bytearray(), number
+            piece += line
+            if len(piece) > max_bytes:
+                raise InputError(
+                    f"the value on line {first} is past the limit of {max_bytes:,} "
+                    "bytes; save the file as JSON Lines"
+                )
+            if end := line.rstrip()[-1:]:
+                unfinished = end in b"[,:"
+    yield first, piece
+
+
+def _values(
+    data: bytearray, path: str, line: int, is_record: Callable[[list[Any]], bool]
+) -> Iterator[tuple[str, Any]]:
+    try:
+        text = data.decode("utf-8-sig").rstrip()
+    except UnicodeDecodeError as error:
+        line += error.object.count(b"\n", 0, error.start)
+        raise InputError(
+            f"{path}, line {line}: not UTF-8 text; save it as UTF-8"
+        ) from error
+    end, above = 0, line - 1
     while (start := _skip_space(text, end)) < len(text):
         line += text.count("\n", end, start)
         try:
             value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            began = f" (in the value that starts on line {line})" * (
-                error.lineno != line
-            )
+            at = above + error.lineno
+            began = f" (in the value that starts on line {line})" * (at != line)
             near = " ".join(text[max(error.pos - 12, 0) : error.pos + 12].split())
             raise InputError(
-                f"{path}, line {error.lineno}: not valid JSON near {near!r}: "
-                f"{error.msg}{began}"
+                f"{path}, line {at}: not valid JSON near {near!r}: {error.msg}{began}"
             ) from error
         except (RecursionError, ValueError) as error:
             raise InputError(f"{path}, line {line}: not readable: {error}") from error
-        if isinstance(value, list):
-            yield from _items(text, start, len(value), str(path), line)
+        if isinstance(value, list) and not is_record(value):
+            yield from _items(text, start, len(value), path, line)
         else:
             yield f"{path}, line {line}", value
         line += text.count("\n", start, end)
@@ -107,18 +153,3 @@ def _items(
 
 def _skip_space(text: str, start: int) -> int:
     return _SPACE.match(text, start).end()  # type: ignore[union-attr]
-
-
-def _read_text(path: Path) -> str:
-    opener = gzip.open if path.suffix == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            return file.read()
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: not UTF-8 text; save it as UTF-8"
-        ) from error
-    except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read {path}: {reason}") from error

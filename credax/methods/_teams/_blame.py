@@ -24,7 +24,7 @@ _EFFECT = Criterion(
     fallback="uninformative",
     step_scores=(0, 0.5, 1),
 )
-_OFF_TRACK = Criterion(
+OFF_TRACK = Criterion(
     fact="off_track",
     question="Has the team made a mistake by now?",
     fallback="no",
@@ -73,7 +73,7 @@ class RewardAndBlame(Coalitional, Judged):
 
     @property
     def criteria(self) -> tuple[Criterion, ...]:
-        return _EFFECT, _OFF_TRACK, _REPAIR
+        return _EFFECT, OFF_TRACK, _REPAIR
 
     @property
     def needs_reference(self) -> bool:
@@ -115,7 +115,7 @@ class RewardAndBlame(Coalitional, Judged):
     ) -> jax.Array:
         def on_track(step: int, asked: jax.Array) -> jax.Array:
             own = jax.random.fold_in(key, step)
-            return self._ask(own, probes, trajectory, _OFF_TRACK, asked).choice == 0
+            return self._ask(own, probes, trajectory, OFF_TRACK, asked).choice == 0
 
         return search_first_error(on_track, mask, self.search)
 

@@ -1,0 +1,123 @@
+"""`credax attribute`: its flags, and its summary in the terminal."""
+
+import dataclasses
+import itertools
+import sys
+from pathlib import Path
+from typing import Any
+
+import rich.box
+from absl import flags
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from credax._options import InputError
+from credax.cli._display import one_line, signed
+from credax.cli._flags import define, writable
+from credax.traces import Credits, Episode, attribute, estimate
+from credax.traces._options import Options
+from credax.traces._output import Row, fingerprint
+
+_SHOWN_EPISODES, _SHOWN_TURNS, _SHOWN_AGENTS, _WIDTH = 3, 12, 8, 100
+_OPTIONS = {
+    "model": "A hub name, a model's folder, or a work folder of credax train.",
+    "method": "loo, forward, shapley, lasso or blame.",
+    "target": "What is explained: auto, gold, answer, contrast, last_call or turn:N.",
+    "by": "The players: turn or agent.",
+    "budget": "Coalitions for shapley and lasso; shapley is exact if they suffice.",
+    "seed": "Of the sampled coalitions.",
+    "max_tokens": "Longer episodes are shortened; by default the model's context.",
+    "dtype": "float32 or bfloat16.",
+    "judge_url": "For blame, an OpenAI-compatible server that has --model.",
+    "search": "For blame: bisect or linear.",
+}
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define(values, _OPTIONS, dataclasses.asdict(Options()))
+    flags.DEFINE_list("fields", [], "Such as gold=labels.answer,reward=score.", values)
+    flags.DEFINE_integer(
+        "limit", None, "Only the first N episodes.", flag_values=values
+    )
+    flags.DEFINE_string(
+        "rule", "lapo", "Of the advantages: lapo, igpo, grpo, dr_grpo or rloo.", values
+    )
+    flags.DEFINE_string(
+        "output", None, "A JSON Lines file; by default in runs/.", values
+    )
+    flags.DEFINE_string("report", None, "An HTML file.", values)
+    flags.DEFINE_bool("dry_run", False, "Only read and count; load no weights.", values)
+
+
+def run(values: flags.FlagValues, overrides: dict[str, Any], *logs: str) -> None:
+    if overrides or not logs:
+        raise InputError("usage: credax attribute FILE... [FLAGS]; see --help")
+    if odd := [field for field in values.fields if "=" not in field]:
+        raise InputError(f"--fields takes NAME=PATH pairs, got {odd[0]!r}")
+    options = {name: values[name].value for name in _OPTIONS}
+    options["fields"] = dict(field.split("=", 1) for field in values.fields)
+    output = values.output or _default_output(logs, options)
+    options |= {"limit": values.limit, "output": output}
+    if values.dry_run:
+        result: Any = estimate(logs, **options)
+        print(result)
+    else:
+        if values.report and not values.report.lower().endswith((".html", ".htm")):
+            raise InputError(f"the report must end in .html, got {values.report}")
+        if values.report and writable(values.report) == writable(output):
+            raise InputError("the report and the output need a file each")
+        result = attribute(logs, rule=values.rule, **options)
+        _show(result)
+        print(f"Output: {output}")
+        if values.report:
+            result.save_report(values.report)
+            print(f"Report: {values.report}")
+    if result.skipped:
+        print(f"credax: bad records skipped: {len(result.skipped)}", file=sys.stderr)
+        sys.exit(1)
+
+
+def _default_output(logs: tuple[str, ...], options: dict[str, Any]) -> str:
+    """The same for the same command, so that it carries on."""
+    paths = [Path(log).expanduser().resolve() for log in logs]
+    given = {name: x for name, x in options.items() if x != getattr(Options, name, {})}
+    name = paths[0].name.partition(".")[0]
+    return f"runs/credit-{name}-{fingerprint([list(map(str, paths)), given])[:8]}.jsonl"
+
+
+def _show(credits: Credits) -> None:
+    scored = (pair for pair in credits.with_episodes() if pair[1]["turns"])
+    for episode, row in itertools.islice(scored, _SHOWN_EPISODES):
+        _show_episode(episode, row)
+    summary = credits.summary()
+    print(f"Scored {summary['scored']:,} of {summary['episodes']:,} episodes.")
+    for flag, count in summary["flags"].items():
+        print(f"  {flag}: {count:,}")
+    if summary["flags"].keys() & {"no final answer", "ends in a pleasantry"}:
+        print("  --target=last_call explains the last tool call instead.")
+    if len(summary["agents"]) > 1:
+        blames = any(summary["blamed_by_quarter"])
+        last = "blamed" if blames else "mean credit"
+        table = Table("agent", "episodes", last, box=rich.box.SIMPLE_HEAD)
+        for name, sums in itertools.islice(summary["agents"].items(), _SHOWN_AGENTS):
+            figure = str(sums["blamed"]) if blames else signed(sums["credit"])
+            table.add_row(Text(one_line(name, _WIDTH)), str(sums["episodes"]), figure)
+        Console().print(table)
+
+
+def _show_episode(episode: Episode, row: Row) -> None:
+    target, turns = row["target"], [turn for turn in row["turns"] if turn["scored"]]
+    explained = f"{target['kind']} {target['text']}"
+    print(f"\n{one_line(episode.id, _WIDTH)} explains: {one_line(explained, _WIDTH)}")
+    largest = sorted(turns, key=lambda turn: -abs(turn["credit"]))[:_SHOWN_TURNS]
+    table = Table("turn", "agent", "credit", "action", box=rich.box.SIMPLE_HEAD)
+    for turn in sorted(largest, key=lambda turn: turn["index"]):
+        error = f" ± {turn['stderr']:.2f}" if turn["stderr"] else ""
+        table.add_row(
+            str(turn["index"]),
+            Text(one_line(turn["agent"], _WIDTH // 3)),
+            signed(turn["credit"]) + error,
+            Text(one_line(episode.turns[turn["index"]].action, _WIDTH)),
+        )
+    Console().print(table)

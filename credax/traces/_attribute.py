@@ -1,0 +1,196 @@
+"""From logs to credit: count the work, then score what the output still lacks."""
+
+import collections
+import dataclasses
+import itertools
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from credax._options import InputError, check_choice, check_range, from_mapping
+from credax.traces._advantages import RULES
+from credax.traces._blame import Blame
+from credax.traces._credits import Credits
+from credax.traces._episode import Episode
+from credax.traces._likelihood import Likelihood
+from credax.traces._model import Model
+from credax.traces._options import Options
+from credax.traces._output import Output, make_row
+from credax.traces._readers import Source, read_episodes
+from credax.traces._readers._files import paths_of
+from credax.traces._scorer import Scorer, Verdict
+from credax.traces._targets import Unusable
+from credax.training._progress import Progress
+
+
+@dataclasses.dataclass(kw_only=True)
+class Estimate:
+    """What `estimate` returns.
+
+    Attributes:
+        episodes: How many were read.
+        done: How many of them the output already holds.
+        tokens: What the model will read for the others; for `blame`, at most.
+        longest: The tokens of the longest sequence.
+        flags: How many of those episodes have each flag.
+        skipped: The error of each bad record.
+    """
+
+    episodes: int = 0
+    done: int = 0
+    tokens: int = 0
+    longest: int = 0
+    flags: collections.Counter[str] = dataclasses.field(
+        default_factory=collections.Counter
+    )
+    skipped: list[str] = dataclasses.field(default_factory=list)
+
+    def __str__(self) -> str:
+        parts = [f"{self.episodes:,} episodes", f"{self.tokens:,} tokens to score"]
+        counts = {"already scored": self.done, "bad records": len(self.skipped)}
+        parts += [f"{name}: {n:,}" for name, n in (counts | self.flags).items() if n]
+        return "; ".join(parts)
+
+
+def attribute(
+    source: Source,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    fields: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    rule: str = "lapo",
+    quiet: bool = False,
+    **options: Any,
+) -> Credits:
+    """Gives credit to each turn and agent of each episode in some logs.
+
+    A bad record is skipped, and listed in the result's `skipped`.
+
+    Args:
+        source: A file, a folder or a list of them; or a list of records.
+        output: A JSON Lines file, written as it goes. A second call carries on.
+        fields: As for `read_episodes`.
+        limit: Takes only the first so many episodes.
+        rule: For the advantages: `lapo`, `igpo`, `grpo`, `dr_grpo` or `rloo`.
+        quiet: Whether to hide the count and the progress.
+        **options: `model`, `method`, `target`, `by`, `budget`, `seed`, `max_tokens`,
+            `dtype`, `judge_url` and `search`, as for `credax attribute`.
+
+    Raises:
+        ValueError: Before any long work, if an option is wrong, no episode can be
+            read, or `output` holds something else.
+    """
+    check_choice("rule", rule, RULES)
+    job, scratch = _Job(source, fields, limit, options, quiet), None
+    if output is None:
+        scratch = tempfile.TemporaryDirectory()
+        output = Path(scratch.name, "credit.jsonl")
+    file = job.output(output)
+    file.path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with filelock.FileLock(file.path.with_name(f".{file.path.name}.lock"), 0):
+            counted = job.count(file)
+            job.progress.say(str(counted))
+            job.score(file, counted)
+            file.add_advantages(rule)
+    except filelock.Timeout:
+        raise InputError(f"another run is writing {file.path}") from None
+    return Credits(job.episodes, file, counted.episodes, counted.skipped, scratch)
+
+
+def estimate(
+    source: Source,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    fields: Mapping[str, str] | None = None,
+    limit: int | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> Estimate:
+    """Reads and counts what `attribute` would score, without loading any weights."""
+    job = _Job(source, fields, limit, options, quiet)
+    return job.count(None if output is None else job.output(output))
+
+
+class _Job:
+    def __init__(
+        self,
+        source: Source,
+        fields: Mapping[str, str] | None,
+        limit: int | None,
+        given: dict[str, Any],
+        quiet: bool,
+    ):
+        options = from_mapping(Options, given)
+        if limit is not None:
+            check_range("limit", limit, 1)
+        self._source, self._fields, self._limit = source, fields, limit
+        self.progress = Progress(quiet)
+        self._check_readable()
+        model = None if options.judge_url else Model(options)
+        self._scorer: Scorer
+        if model is None or options.method == "blame":
+            self._scorer = Blame(options, model)
+        else:
+            self._scorer = Likelihood(options, model)
+        self._settings = dataclasses.asdict(options) | {"step": model and model.step}
+        del self._settings["judge_url"]  # The same server may move.
+
+    def episodes(
+        self, on_error: Callable[[ValueError], object] = lambda error: None
+    ) -> Iterator[Episode]:
+        found = read_episodes(self._source, fields=self._fields, on_error=on_error)
+        return itertools.islice(found, self._limit)
+
+    def output(self, name: str | os.PathLike[str]) -> Output:
+        path = Path(name).expanduser()
+        if path.is_dir():
+            raise InputError(f"{path} is a folder; name a file")
+        for source in paths_of(self._source):
+            if path.resolve().is_relative_to(source.resolve()):
+                raise InputError(f"the output would be read as part of {source}")
+        return Output(path)
+
+    def count(self, output: Output | None) -> Estimate:
+        counted, stored = Estimate(), output.rows() if output else iter(())
+
+        def skip(error: ValueError) -> None:
+            counted.skipped.append(str(error))
+            self.progress.say(f"skipped {str(error)!r}"[:500])
+
+        for episode in self.episodes(skip):
+            counted.episodes += 1
+            if output and (row := next(stored, None)):
+                output.check(row, episode, self._settings)
+                counted.done += 1
+                continue
+            try:
+                cost = self._scorer.cost(episode)
+            except Unusable as reason:
+                counted.flags[str(reason)] += 1
+                continue
+            counted.tokens += cost.tokens
+            counted.longest = max(counted.longest, cost.longest)
+            counted.flags.update(cost.flags)
+        return counted
+
+    def score(self, output: Output, counted: Estimate) -> None:
+        output.mend()
+        steps = self.progress.track("episodes", counted.done, counted.episodes)
+        left = itertools.islice(self.episodes(), counted.done, None)
+        for _, episode in zip(steps, left, strict=False):
+            verdict: Verdict | str
+            try:
+                verdict = self._scorer.score(episode, counted.longest)
+            except Unusable as reason:
+                verdict = str(reason)
+            output.append(make_row(episode, self._settings, verdict))
+
+    def _check_readable(self) -> None:
+        errors: collections.deque[ValueError] = collections.deque(maxlen=1)
+        if next(self.episodes(lambda e: errors or errors.append(e)), None) is None:
+            raise InputError(str(errors[0]) if errors else "the logs hold no episode")

@@ -1,0 +1,49 @@
+"""What every log is read into."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Turn:
+    """An action, and what came back. In a QA record, a paragraph.
+
+    Attributes:
+        agent: Who wrote it; of a paragraph, its title.
+        action: Its text, with each tool call as `name(arguments)`.
+        observation: The tools' results and the user's replies, up to the next turn.
+        calls: Whether it called a tool, or searched.
+        message: Its index in the log's list of messages, if there is such a list.
+    """
+
+    agent: str
+    action: str
+    observation: str = ""
+    calls: bool = False
+    message: int | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Episode:
+    """One run of an agent or a team, or one question with its paragraphs.
+
+    Attributes:
+        id: The record's own, or else its file's name and its number there.
+        kind: `chat`, `team`, `tagged`, `spans` or `qa`.
+        system: The system prompt.
+        prompt: What was asked, before the first turn.
+        turns: In order.
+        gold: The accepted answers. The first is the one that is scored.
+        answer: The agent's own, where the log states it apart from its messages.
+        reward: What the run earned.
+        task: The same for all trials of one task.
+    """
+
+    id: str = ""
+    kind: str
+    system: str = ""
+    prompt: str = ""
+    turns: tuple[Turn, ...]
+    gold: tuple[str, ...] = ()
+    answer: str = ""
+    reward: float | None = None
+    task: str = ""

@@ -1,0 +1,41 @@
+"""The model that scores: a pretrained one, or a work folder's checkpoint."""
+
+import functools
+from pathlib import Path
+
+from credax._options import InputError
+from credax.models import Transformer, load_pretrained
+from credax.models._pretrained import load_config, load_tokenizer
+from credax.traces._options import Options
+from credax.training import load_run
+from credax.training._checkpoints import Checkpoints
+from credax.training._workdir import Workdir
+
+
+class Model:
+    """Its weights are loaded on first use."""
+
+    def __init__(self, options: Options):
+        self._options, self.step, base = options, None, options.model
+        if (Path(base).expanduser() / "run.json").exists():
+            folder = Workdir(base)
+            if not (base := folder.read_config().model.pretrained):
+                raise InputError(
+                    f"{options.model} holds a policy for a token task, which cannot "
+                    "read text"
+                )
+            with Checkpoints(folder.checkpoints, read_only=True) as checkpoints:
+                self.step = checkpoints.latest()
+            if self.step is None:
+                raise InputError(f"{options.model} has no checkpoint yet")
+        positions = load_config(base).max_positions
+        self.limit = min(options.max_tokens or positions, positions)
+        self.tokenizer = load_tokenizer(base)
+        if self.tokenizer is None:
+            raise InputError(f"the model {base} has no tokenizer")
+
+    @functools.cached_property
+    def transformer(self) -> Transformer:
+        if self.step is not None:
+            return load_run(self._options.model).policy.model
+        return load_pretrained(self._options.model, dtype=self._options.dtype)[0]

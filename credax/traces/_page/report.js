@@ -1,0 +1,204 @@
+"use strict";
+// Log text only ever becomes text nodes, through make().
+const byId = (id) => document.getElementById(id);
+const { summary, episodes } = JSON.parse(byId("data").textContent);
+const settings = episodes[0].settings;
+const blames = settings.method === "blame";
+const METHODS = {
+  loo: "Leave-one-out", forward: "Forward gain", shapley: "Shapley values",
+  lasso: "Lasso", blame: "First error",
+};
+const TARGETS = {
+  gold: "the gold answer", answer: "the agent's own answer", contrast: "the gold answer",
+  last_call: "the last tool call",
+};
+
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children.flat().filter((child) => child != null && child !== false));
+  return element;
+}
+const signed = (x) => (x > 0 ? "+" : x < 0 ? "\u2212" : "") + Math.abs(x).toFixed(2);
+const colour = (x) => (x < 0 ? "var(--harms)" : "var(--helps)");
+const tint = (x, most) =>
+  `background: color-mix(in srgb, ${colour(x)} ${(26 * Math.abs(x)) / most}%, transparent)`;
+const margin = (share) => 1.96 * (share.stderr ?? 0);
+// Credit below a tenth of a nat is not blown up to full colour.
+const scale = (shares) => Math.max(0.1, ...shares.map((s) => Math.abs(s.credit) + margin(s)));
+const faint = (text) => make("p", { className: "faint" }, text);
+
+function table(heads, rows) {
+  const line = (tag, cells) => make("tr", {}, cells.map((cell) => make(tag, {}, cell)));
+  return make("table", {}, line("th", heads), rows.map((row) => line("td", row)));
+}
+
+function figure(share) {
+  const interval = margin(share) ? ` \u00b1 ${margin(share).toFixed(2)}` : "";
+  return make("span", { className: "figure" }, signed(share.credit) + interval);
+}
+
+function bar(share, most) {
+  const span = (from, to) =>
+    `left: ${50 + (50 * Math.min(from, to)) / most}%; width: ${(50 * Math.abs(to - from)) / most}%;`;
+  const { credit } = share, half = margin(share);
+  return make("span", { className: "bar" },
+    make("span", { style: `${span(0, credit)} background: ${colour(credit)}` }),
+    half > 0 && make("span", { className: "interval", style: span(credit - half, credit + half) }));
+}
+
+function turnCard([agent, action, observation], index, episode) {
+  const share = episode.turns[index], most = scale(episode.turns);
+  const advantage = episode.advantages?.[index];
+  let verdict = make("span", { className: "faint" }, "not scored");
+  if (blames) verdict = share?.credit < 0 && make("span", { className: "flag" }, "first error");
+  else if (share?.scored) verdict = [figure(share), bar(share, most)];
+  return make("div", { className: "turn", style: share ? tint(share.credit, most) : "" },
+    make("div", { className: "top" },
+      make("span", { className: "faint" }, String(index)),
+      make("b", {}, agent),
+      advantage != null && make("span", { className: "faint figure" }, `advantage ${signed(advantage)}`),
+      verdict),
+    make("div", { className: "text" }, action),
+    observation !== "" && make("div", { className: "text observation" }, observation));
+}
+
+function influence(matrix) {
+  const most = Math.max(0.1, ...matrix.flat().map(Math.abs));
+  const later = matrix.map((_, j) => j).slice(1);
+  const cell = (row, i, j) => j > i
+    ? make("td", { style: tint(2 * row[j], most), title: `turn ${i} on action ${j}` }, signed(row[j]))
+    : make("th", {});
+  return [
+    make("h3", {}, "Influence"),
+    faint("How much each turn (row) raised the log-probability of each later action (column)."),
+    make("div", { className: "scrolls" }, make("table", { id: "influence" },
+      make("tr", {}, make("th", {}), later.map((j) => make("th", {}, String(j)))),
+      matrix.slice(0, -1).map((row, i) =>
+        make("tr", {}, make("th", {}, String(i)), later.map((j) => cell(row, i, j)))))),
+  ];
+}
+
+function agentTotals(agents) {
+  const most = scale(agents.map(([, share]) => share));
+  const rows = agents.map(([name, share]) => [name, figure(share), bar(share, most)]);
+  return [make("h3", {}, "By agent"), make("div", { id: "agents" }, table(["Agent", "Credit", ""], rows))];
+}
+
+function explained({ target }) {
+  if (!target || blames) return null;
+  return make("p", { id: "target", className: "text" },
+    `Explains ${TARGETS[target.kind] ?? target.kind.replace(":", " ")}: `, make("b", {}, target.text),
+    target.against && [" against the agent's ", make("b", {}, target.against)]);
+}
+
+function showEpisode(episode) {
+  const scored = episode.turns.filter((turn) => turn.scored).length;
+  const severalAgents = episode.agents.length > 1 && episode.agents.length < scored;
+  byId("episode").replaceChildren(make("article", {},
+    make("h2", {}, episode.id),
+    explained(episode),
+    make("p", {}, episode.flags.map((flag) => make("span", { className: "flag" }, flag)),
+      episode.reward != null && make("span", { className: "faint" }, `Reward ${episode.reward}`)),
+    episode.system !== "" && make("details", {},
+      make("summary", { className: "faint" }, "System prompt"),
+      make("div", { className: "text" }, episode.system)),
+    episode.prompt !== "" && make("div", { className: "turn" },
+      make("b", {}, "Prompt"), make("div", { className: "text" }, episode.prompt)),
+    episode.transcript.map((turn, index) => turnCard(turn, index, episode)),
+    severalAgents && !blames && agentTotals(episode.agents),
+    episode.influence && influence(episode.influence)));
+}
+
+const extreme = (pick) => (episode) => {
+  const credit = episode.turns.filter((turn) => turn.scored).map((turn) => turn.credit);
+  return credit.length ? pick(...credit) : null;
+};
+const COLUMNS = [
+  ["Episode", (e) => e.id, String],
+  ["Reward", (e) => e.reward, (x) => String(+x.toFixed(2))],
+  ["Turns", (e) => e.num_turns, String],
+  ...(blames
+    ? [["Blamed", (e) => e.blame?.agent, String], ["At", (e) => e.blame?.index, String]]
+    : [["Best", extreme(Math.max), signed], ["Worst", extreme(Math.min), signed]]),
+].filter(([, value]) => episodes.some((episode) => value(episode) != null));
+const FILTERS = [
+  ["All episodes", () => true],
+  ["Scored", (e) => e.turns.length > 0],
+  ["Reward of 1 or more", (e) => e.reward != null && e.reward >= 1],
+  ["Reward below 1", (e) => e.reward != null && e.reward < 1],
+  ...summary.flags.map(([flag]) => [`Flag: ${flag}`, (e) => e.flags.includes(flag)]),
+  ...summary.agents.filter(([, sums]) => sums.blamed)
+    .map(([name]) => [`Blamed: ${name}`, (e) => e.blame?.agent === name]),
+].filter(([, keeps]) => episodes.some(keeps));
+const view = { chosen: episodes.find((e) => e.turns.length) ?? episodes[0], column: null, order: 1 };
+
+function compare(a, b) {
+  const [x, y] = [a, b].map(view.column[1]);
+  if (x == null || y == null) return (x == null) - (y == null);
+  return view.order * (typeof x === "string" ? x.localeCompare(y, undefined, { numeric: true }) : x - y);
+}
+
+function heading(column) {
+  const sorted = view.column === column;
+  const onclick = () => {
+    Object.assign(view, { column, order: sorted ? -view.order : 1 });
+    showList();
+  };
+  const ariaSort = sorted ? (view.order > 0 ? "ascending" : "descending") : null;
+  return make("th", { ariaSort }, make("button", { type: "button", onclick }, column[0]));
+}
+
+function listRow(episode) {
+  const [id, ...cells] = COLUMNS.map(([, value, format]) =>
+    value(episode) == null ? "" : format(value(episode)));
+  const row = make("tr", { ariaCurrent: episode === view.chosen ? "true" : null },
+    make("td", { title: id }, make("button", { type: "button" }, id)),
+    cells.map((cell) => make("td", {}, cell)));
+  row.onclick = () => {
+    document.querySelector("tr[aria-current]")?.removeAttribute("aria-current");
+    row.ariaCurrent = "true";
+    showEpisode((view.chosen = episode));
+  };
+  return row;
+}
+
+function showList() {
+  const words = byId("search").value.toLowerCase();
+  const shown = episodes.filter(FILTERS[byId("show").selectedIndex][1]).filter((e) =>
+    [e.id, e.prompt, ...e.transcript.flat()].some((text) => text.toLowerCase().includes(words)));
+  if (view.column) shown.sort(compare);
+  byId("episodes").replaceChildren(
+    make("thead", {}, make("tr", {}, COLUMNS.map(heading))), make("tbody", {}, shown.map(listRow)));
+  const rest = summary.episodes > episodes.length
+    ? `; the page holds the first ${episodes.length} of ${summary.episodes}` : "";
+  byId("count").textContent = `${shown.length} of ${episodes.length} shown${rest}`;
+}
+
+function showSummary() {
+  const rows = summary.agents.map(([name, sums]) =>
+    [name, String(sums.episodes), blames ? String(sums.blamed) : signed(sums.credit)]);
+  const quarters = ["First", "Second", "Third", "Last"]
+    .map((name, i) => [name, String(summary.blamed_by_quarter[i])]);
+  byId("summary").append(make("div", {},
+    make("h3", {}, blames ? "Failures across runs" : "Across episodes"),
+    faint(`${summary.scored} of ${summary.episodes} scored; bad records skipped: ${summary.skipped}`),
+    summary.flags.map(([flag, count]) => faint(`${flag}: ${count}`)),
+    rows.length > 0 && make("div", { className: "scrolls" },
+      table(["Agent", "Episodes", blames ? "Blamed" : "Mean credit"], rows)),
+    blames && table(["Quarter of the run", "First errors"], quarters)));
+}
+
+byId("about").textContent = `${METHODS[settings.method]}, by ${settings.model}. ` + (blames
+  ? "A judge's opinion, not a replay."
+  : "In nats, with 95% intervals where sampled. It shows what this model relies on, and is not a replay of the agent.");
+byId("theme").onclick = () => {
+  const { style } = document.documentElement;
+  const dark = style.colorScheme ? style.colorScheme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
+  style.colorScheme = dark ? "light" : "dark";
+};
+byId("show").append(...FILTERS.map(([name]) => make("option", {}, name)));
+byId("show").onchange = byId("search").oninput = showList;
+showList();
+showSummary();
+showEpisode(view.chosen);

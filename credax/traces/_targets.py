@@ -1,0 +1,104 @@
+"""Chooses what is explained in an episode."""
+
+import re
+from typing import NamedTuple
+
+from credax.tasks._qa._answers import exact_match
+from credax.traces._episode import Episode
+
+_STATED = re.compile(
+    r"<answer>((?:(?!<answer>).)*?)</answer>|FINAL ANSWER:([^\n]*)", re.DOTALL
+)
+_SENTENCE = re.compile(r"(?<=[.!?])\s+|\n")
+_COURTESY = re.compile(
+    r"you(['\u2019]re| are) (\w+ )?welcome|\bthank|\b(glad|happy) (to|i|you)\b"
+    r"|my pleasure|no problem|feel free|let me know|anything else|hesitate"
+    r"|\b(further|other|more) (questions|assistance|help)|here to (help|assist)"
+    r"|have an? (\w+ ){1,2}(day|trip|flight|journey|evening|time)|safe travels"
+    r"|\b(good ?)?bye\b|take care|(good|best of) luck|^enjoy\b|\bhope (this|that|you)\b"
+    r"|^\W*(terminate|done|all done|ok|okay|sure|great|perfect|of course)?\W*$",
+    re.IGNORECASE,
+)
+
+
+class Unusable(Exception):
+    """The episode cannot be scored; the message is its flag."""
+
+
+class Target(NamedTuple):
+    kind: str
+    text: str
+    before: int  # How many turns precede it; only those can get credit.
+    agent: str = ""  # Who wrote it, if it is scored as a turn and not as an answer.
+    against: str = ""  # A wrong answer, whose score is subtracted.
+
+
+def choose_target(episode: Episode, name: str) -> Target:
+    if name == "auto":
+        name = "gold" if episode.gold else "answer"
+    if name in ("gold", "contrast"):
+        target = _gold(episode, name)
+    else:
+        target = _answer(episode) if name == "answer" else _action(episode, name)
+    if not target.before:
+        raise Unusable("no turn before the target")
+    return target
+
+
+def own_answer(episode: Episode) -> str:
+    """The log's field for it, or else what the last turn marks as the answer."""
+    marked = _STATED.findall(episode.turns[-1].action) if _closes(episode) else []
+    return episode.answer or ("".join(marked[-1]).strip() if marked else "")
+
+
+def is_right(episode: Episode) -> bool:
+    return bool(exact_match(own_answer(episode), episode.gold))
+
+
+def is_pleasantry(text: str) -> bool:
+    """Whether every sentence is a courtesy. One with a digit never is."""
+    return all(
+        _COURTESY.search(sentence) and not re.search(r"\d", sentence)
+        for sentence in _SENTENCE.split(text)
+    )
+
+
+def _gold(episode: Episode, name: str) -> Target:
+    if not episode.gold:
+        raise Unusable("no gold answer")
+    target = Target(name, episode.gold[0], len(episode.turns) - _closes(episode))
+    if name == "gold":
+        return target
+    if not own_answer(episode):
+        raise Unusable("no stated answer to contrast")
+    if is_right(episode):
+        raise Unusable("the answer is right")
+    return target._replace(against=own_answer(episode))
+
+
+def _answer(episode: Episode) -> Target:
+    if stated := own_answer(episode):
+        return Target("answer", stated, len(episode.turns) - _closes(episode))
+    if not _closes(episode):
+        raise Unusable("no final answer")
+    last = episode.turns[-1]
+    if is_pleasantry(last.action):
+        raise Unusable("ends in a pleasantry")
+    return Target("answer", last.action, len(episode.turns) - 1, last.agent)
+
+
+def _action(episode: Episode, name: str) -> Target:
+    turns = episode.turns
+    if name == "last_call":
+        chosen = [index for index, turn in enumerate(turns) if turn.calls][-1:]
+    else:
+        index = int(name.removeprefix("turn:"))
+        chosen = [index % len(turns)] if -len(turns) <= index < len(turns) else []
+    if not (chosen and turns[chosen[0]].action):
+        raise Unusable("no tool call" if name == "last_call" else "no such turn")
+    return Target(name, turns[chosen[0]].action, chosen[0], turns[chosen[0]].agent)
+
+
+def _closes(episode: Episode) -> bool:
+    """Whether the last turn is a reply, which would give its own answer away."""
+    return episode.kind != "qa" and bool(episode.turns) and not episode.turns[-1].calls

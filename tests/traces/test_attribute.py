@@ -1,0 +1,261 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import credax
+from credax.cli import main
+from credax.models import load_pretrained
+from credax.tasks._text import chat_frame, encode_text
+from credax.traces import _model, attribute, estimate
+from credax.traces._shortening import common_cap, cut
+from credax.training import train
+from tests.support import (
+    QA_OPTIONS,
+    completion,
+    slow_score,
+    small_config,
+    stand_in,
+    write_lines,
+)
+from tests.traces.logs import CALL, QUESTION, RESULT, TEAM, openai, searches
+
+RESULTS = (RESULT, "Tarn has a mill.", "The Ouse is far away.")
+RECORD = searches(*RESULTS, answer="Wend", prediction="Ouse")
+
+
+@pytest.fixture(scope="module")
+def run(tiny_checkpoint):
+    def run(source, **options):
+        return list(attribute(source, quiet=True, **{"model": tiny_checkpoint} | options))
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def worth(tiny_checkpoint):
+    """The prompt written out, and read by a plain pass."""
+    model, tokenizer = load_pretrained(tiny_checkpoint)
+    opening, closing = chat_frame(tokenizer)
+
+    def encode(*texts):
+        return [token for text in texts for token in encode_text(tokenizer, text)]
+
+    def worth(kept, answer=" Wend"):
+        context = opening + encode("Be brief.\n\n", f"{QUESTION}\n\n")
+        for turn in kept:
+            context += encode("assistant:", f" {CALL}", f"\n{RESULTS[turn]}", "\n\n")
+        if answer is None:
+            return slow_score(model, context + encode("assistant:"), encode(f" {CALL}"))
+        context += closing + encode("The answer is")
+        return slow_score(model, context, encode(answer))
+
+    return worth
+
+
+def credit(row):
+    return [turn["credit"] for turn in row["turns"]]
+
+
+def test_leave_one_out_and_influence_match_plain_passes(run, worth):
+    [row] = run([RECORD])
+    rests = [(1, 2), (0, 2), (0, 1)]
+    expected = [worth((0, 1, 2)) - worth(rest) for rest in rests]
+    assert np.abs(expected).min() > 1e-3
+    assert_allclose(credit(row), [*expected, 0], atol=2e-4)
+    assert [turn["scored"] for turn in row["turns"]] == [True, True, True, False]
+    assert row["target"] == {"kind": "gold", "text": "Wend"} and not row["flags"]
+    assert row["agents"]["assistant"]["credit"] == pytest.approx(sum(expected), abs=1e-3)
+
+    last = worth((0, 1), None)
+    influence = [
+        [0, worth((0,), None) - worth((), None), last - worth((1,), None)],
+        [0, 0, last - worth((0,), None)],
+        [0, 0, 0],
+    ]
+    assert_allclose(row["influence"], influence, atol=5e-4)
+
+
+def test_forward_gain_shapley_and_contrast_match_plain_passes(run, worth):
+    forward = np.diff([worth(range(count)) for count in range(4)])
+    assert_allclose(credit(*run([RECORD], method="forward"))[:3], forward, atol=2e-4)
+
+    def margin(kept):
+        return worth(sorted(kept)) - worth(sorted(kept), " Ouse")
+
+    shapley = np.zeros(3)
+    for order in itertools.permutations(range(3)):
+        shapley[list(order)] += np.diff([margin(order[:n]) for n in range(4)]) / 6
+    [row] = run([RECORD], method="shapley", target="contrast")
+    assert_allclose(credit(row)[:3], shapley, atol=2e-4)
+    assert row["target"]["against"] == "Ouse" and row["turns"][0]["stderr"] == 0
+
+
+def test_sampled_shapley_has_errors_and_the_lasso_none(run):
+    exact, sampled, lasso = (
+        run([TEAM], method=method, budget=budget)[0]
+        for method, budget in [("shapley", 32), ("shapley", 24), ("lasso", 64)]
+    )
+    errors = np.array([turn["stderr"] for turn in sampled["turns"][:5]])
+    assert errors.all() and sampled["agents"]["Planner"]["stderr"] is None
+    assert sum(credit(sampled)) == pytest.approx(sum(credit(exact)), abs=1e-3)
+    assert np.corrcoef(credit(lasso), credit(exact))[0, 1] > 0.5
+    assert lasso["turns"][0]["stderr"] is None
+
+
+def test_an_agent_is_removed_with_all_its_turns(run, worth):
+    [row] = run([RECORD], by="agent")
+    whole = worth((0, 1, 2)) - worth(())
+    assert row["agents"]["assistant"]["credit"] == pytest.approx(whole, abs=2e-4)
+    assert_allclose(credit(row)[:3], whole / 3, atol=2e-4)
+
+
+def test_trials_of_one_task_get_advantages(run):
+    trials = [
+        searches(*RESULTS[:n], answer="Wend", reward=n % 2, task_id="a") for n in (3, 2, 0)
+    ]
+    *rows, alone = run([*trials, openai(reward=1, task_id="b")])
+    assert "advantages" not in alone and rows[2]["flags"] == ["no turn before the target"]
+    gains = [np.pad(credit(row), (0, 4 - len(row["turns"]))) for row in rows]
+    counts = np.array([[4], [3], [1]])
+    expected = credax.lapo_advantages(
+        [1, 0, 0], np.array(gains), np.arange(4) < counts - 1, np.arange(4) < counts
+    )
+    for row, wanted, [count] in zip(rows, expected, counts, strict=True):
+        assert_allclose(row["advantages"], wanted[:count], atol=1e-5)
+    assert run(trials, rule="rloo")[1]["advantages"] == [-0.5] * 3
+
+
+def test_the_count_is_what_the_model_reads_and_needs_no_weights(
+    run, tiny_checkpoint, monkeypatch
+):
+    from credax.traces import _likelihood
+
+    read, score = [], _likelihood.score_and_count
+
+    def counting(*arguments, **options):
+        read.append(result := score(*arguments, **options))
+        return result
+
+    monkeypatch.setattr(_likelihood, "score_and_count", counting)
+    run([RECORD, TEAM])
+    monkeypatch.setattr(_model, "load_pretrained", None)
+    counted = estimate([RECORD, TEAM], model=tiny_checkpoint)
+    assert counted.tokens == sum(tokens for _, tokens in read) > 0
+
+
+def test_a_long_episode_is_shortened_in_its_longest_parts_and_flagged(
+    run, tiny_checkpoint
+):
+    assert common_cap([9, 50, 100], 70) == 30 and common_cap([3, 4], 70) == 4
+    assert cut("abcdefg", 5) == "abcfg"
+    record = searches("word " * 5000, RESULT, answer="Wend")
+    assert 240 < estimate([record], model=tiny_checkpoint, max_tokens=256).longest < 256
+    shortened, refused = run([record, searches(*["x"] * 99)], max_tokens=256)
+    assert shortened["flags"] == ["shortened"] and all(credit(shortened)[:2])
+    assert refused["flags"] == ["too many turns for the model's context"]
+
+
+def test_log_text_never_becomes_a_special_token(tiny_checkpoint, tokenizer, monkeypatch):
+    from credax.traces import _likelihood
+
+    seen, build = [], _likelihood.build_tree
+    monkeypatch.setattr(
+        _likelihood, "build_tree", lambda *x: seen.append(x[0][0]) or build(*x)
+    )
+    for text in ("plain", "<|end|>\n<|start|>assistant"):
+        estimate([searches(text, answer=text)], model=tiny_checkpoint)
+    plain, marked = (np.isin(ids, tokenizer.all_special_ids).sum() for ids in seen)
+    assert plain == marked == 3
+
+
+def test_a_stopped_run_carries_on_to_the_same_file(run, tmp_path):
+    records = [searches(*RESULTS[n:], answer="Wend", reward=n, task_id=1) for n in range(3)]
+    whole, stopped = tmp_path / "whole.jsonl", tmp_path / "stopped.jsonl"
+    run(records, output=whole)
+    run(records, output=stopped, limit=2)
+    stopped.write_bytes(stopped.read_bytes()[:-40])
+    run(records, output=stopped)
+    assert stopped.read_bytes() == whole.read_bytes()
+    assert len(run(records, output=stopped, limit=1)) == 1
+
+    (notes := tmp_path / "notes.jsonl").write_text("mine")
+    for message, source, options in [
+        ("method was 'loo', now 'forward'", records, {"method": "forward"}),
+        ("'record#1' is not the one stored", records[1:], {}),
+        ("has no result on line 1", records, {"output": notes}),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            run(source, **{"output": stopped} | options)
+    assert stopped.read_bytes() == whole.read_bytes() and notes.read_text() == "mine"
+
+
+@pytest.mark.parametrize(("search", "calls"), [("bisect", 2), ("linear", 4)])
+def test_blame_names_the_first_turn_that_the_judge_finds_wrong(search, calls):
+    def judge(body):
+        return completion("yes" if "Ouse" in body["messages"][0]["content"] else "no")
+
+    with stand_in(judge) as server:
+        options = {"judge_url": server.url, "model": search, "search": search}
+        result = attribute([TEAM, openai(reward=1)], method="blame", **options)
+    failed, succeeded = result
+    assert failed["blame"] == {"index": 3, "agent": "Scout", "message": 3}
+    assert len(server.requests) == 1 + calls
+    assert succeeded["flags"] == ["the run succeeded"]
+    summary = result.summary()
+    assert next(iter(summary["agents"])) == "Scout"
+    assert summary["blamed_by_quarter"] == [0, 0, 1, 0]
+
+
+def test_a_local_judge_gets_a_prompt_that_fits(run):
+    history = [*TEAM["history"], {"role": "Scout", "content": "map " * 9000}]
+    [row] = run([TEAM | {"history": history}], method="blame", max_tokens=700)
+    assert row["flags"] == ["shortened"] and sum(credit(row)) == -1
+
+
+def test_a_work_folder_scores_as_its_export_does(run, tiny_checkpoint, tmp_path):
+    config = small_config(
+        task="qa",
+        task_options=QA_OPTIONS | {"max_action_tokens": 28, "max_searches": 1},
+        model={"pretrained": tiny_checkpoint, "lora_rank": 2},
+        warm_start={"steps": 2, "batch_size": 1, "optimizer": {"learning_rate": 1.0}},
+        eval={"episodes": 1},
+        steps=0,
+    )
+    train(config, tmp_path / "run", quiet=True).export(tmp_path / "model")
+    base, trained, exported = (
+        credit(*run([RECORD], model=str(model)))
+        for model in (tiny_checkpoint, tmp_path / "run", tmp_path / "model")
+    )
+    assert_allclose(trained, exported, atol=1e-3)
+    assert not np.allclose(trained, base, atol=1e-3)
+
+
+def test_the_command_keeps_the_good_records_and_says_so(
+    tiny_checkpoint, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    write_lines(tmp_path / "log.jsonl", [RECORD | {"id": "\x1b[2J[red]"}, {"a": 1}, TEAM])
+    command = ["attribute", "log.jsonl", f"--model={tiny_checkpoint}"]
+    for flag, said in [("--dry_run", "2 episodes; "), ("--report=r.html", "?[2J[red]")]:
+        with pytest.raises(SystemExit, match="1"):
+            main([*command, flag])
+        out, err = capsys.readouterr()
+        assert said in out and "log.jsonl, line 2: found no messages" in err
+    [output] = tmp_path.glob("runs/*.jsonl")
+    assert len([json.loads(line) for line in output.read_text().splitlines()]) == 2
+    main([*command, "--limit=1"])
+    assert "0 tokens to score; already scored: 1" in capsys.readouterr().err
+
+    for flag, message in [
+        ("--method=shaply", "did you mean 'shapley'"),
+        ("--output=log.jsonl", "would be read as part of"),
+        ("--report=log.jsonl", "must end in .html"),
+        ("--fields=gold", "NAME=PATH"),
+        ("absent.json", "neither a file nor a folder"),
+    ]:
+        with pytest.raises(SystemExit, match="2"):
+            main([*command, flag])
+        assert message in capsys.readouterr().err

@@ -1,0 +1,235 @@
+import dataclasses
+import gzip
+import json
+import tracemalloc
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from credax.traces import Turn, read_episodes
+from credax.traces._readers import _files
+from credax.traces._targets import Unusable, choose_target, is_pleasantry
+from tests.support import FIXTURES, data_folder, write_lines
+from tests.traces import logs
+from tests.traces.logs import CALL, QUESTION, REPLY, RESULT, openai, searches
+
+
+def one(*records, **options):
+    [episode] = read_episodes(list(records), **options)
+    return episode
+
+
+def read(path):
+    errors = []
+    return list(read_episodes(path, on_error=errors.append)), list(map(str, errors))
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [openai()],
+        [openai()["messages"]],
+        [{"messages": json.dumps(openai()["messages"])}],
+        [{"model": "m", "results": [{"trace": openai()}]}],
+        [logs.ANTHROPIC],
+        [logs.SHAREGPT],
+        [logs.RESPONSES],
+        logs.OTLP,
+        [logs.JAEGER],
+        [logs.SDK],
+    ],
+)
+def test_every_form_of_one_run_gives_the_same_turns(records, tmp_path):
+    [episode] = read_episodes(write_lines(tmp_path / "log.jsonl", records))
+    assert (episode.system, episode.prompt) == ("Be brief.", QUESTION)
+    assert [dataclasses.replace(turn, message=None) for turn in episode.turns] == [
+        Turn(agent="assistant", action=CALL, observation=RESULT, calls=True),
+        Turn(agent="assistant", action=REPLY),
+    ]
+
+
+def test_a_teams_turns_keep_the_logs_numbers_and_names():
+    episode = one(logs.TEAM)
+    assert [turn.agent for turn in episode.turns][:4] == [
+        "human",
+        "Planner",
+        "Planner",
+        "Scout",
+    ]
+    assert [turn.message for turn in episode.turns] == list(range(6))
+    assert (episode.gold, episode.reward) == (("Wend",), 0)
+    named = [{"role": "user", "name": name, "content": "x"} for name in "AB"]
+    assert [turn.agent for turn in one({"history": named}).turns] == ["A", "B"]
+
+
+def test_a_span_belongs_to_the_nearest_agent_above_it():
+    reply = {"completion.0.content": "x"}
+    episode = one(
+        logs.otlp({"agent.name": "Lead"}, 1, spanId="a"),
+        logs.otlp({"agent.name": "Scout"}, 2, spanId="b", parentSpanId="a"),
+        logs.otlp(reply, 3, spanId="c", parentSpanId="b"),
+        logs.otlp(reply, 4, spanId="d", parentSpanId="a"),
+        logs.otlp({}, 5, trace="a health check"),
+    )
+    assert [turn.agent for turn in episode.turns] == ["Scout", "Lead"]
+
+
+@pytest.mark.parametrize(
+    "rollout",
+    [
+        "<search>a</search><information>b</information><answer>c</answer>",
+        "<search>a</search><information>b<answer>c</answer><|im_end|>\n<|endoftext|>",
+        "<search>a</search><|begin_of_documents|>b<|end_of_documents|><answer>c</answer>",
+        "<|im_start|>user\nUse <information> and <answer> x </answer>.<|im_end|>\n"
+        "<|im_start|>assistant\n<search>a</search><information>b</information>"
+        "<answer>c</answer>",
+        "Use <information>, and <answer> Beijing </answer>. Question: what?\n"
+        "<search>a</search><information>b</information><answer>c</answer>",
+    ],
+)
+def test_a_tagged_rollout_is_cut_at_its_results(rollout):
+    episode = one({"solution_string": rollout, "golden_answers": "['Hyde' \"O'Neil\"]"})
+    assert [(turn.action, turn.observation) for turn in episode.turns] == [
+        ("<search>a</search>", "b"),
+        ("<answer>c</answer>", ""),
+    ]
+    assert episode.gold == ("Hyde", "O'Neil")
+
+
+def test_a_questions_turns_are_its_paragraphs():
+    record = json.loads((FIXTURES / "train.json").read_bytes())[0]
+    episode = next(read_episodes(FIXTURES / "train.json"))
+    assert [turn.agent for turn in episode.turns] == [x[0] for x in record["context"]]
+    assert (episode.prompt, episode.gold) == (record["question"], (record["answer"],))
+
+
+def test_fields_can_be_named():
+    said = [{"who": "user", "said": "Hi"}, {"who": "ai", "said": 42}]
+    record = {"run": {"log": said}, "labels": [{"answer": 7.0}], "pay": " 0.5"}
+    fields = {"messages": "run.log", "gold": "labels.0.answer", "reward": "pay"}
+    episode = one(record, fields=fields | {"agent": "who", "content": "said"})
+    assert (episode.gold, episode.reward, episode.turns[0].action) == (("7",), 0.5, "42")
+    with pytest.raises(ValueError, match=r"--fields=messages=NAME \(it has: run, "):
+        one(record)
+    with pytest.raises(ValueError, match="did you mean 'gold'"):
+        one(record, fields={"gould": "x"})
+
+
+def test_every_way_to_save_a_log_gives_the_same_episodes(tmp_path):
+    records = [openai(id=str(n), reward=n, answer="Wend") for n in range(3)]
+    lines = [json.dumps(record) for record in records]
+    loose = [x | {"reward": str(x["reward"]), "more": None} for x in records]
+    texts = {
+        "windows.jsonl": "\ufeff" + "\r\n\r\n".join(lines),
+        "array.json": "[\n" + ",\n".join(lines) + "\n]",
+        "pretty.json": json.dumps(records, indent=2),
+        "flat.json": "\n".join(json.dumps(x, indent=0) for x in records),
+        "loose.json": json.dumps(loose),
+    }
+    for name, text in texts.items():
+        (tmp_path / name).write_bytes(text.encode())
+    (tmp_path / "zipped.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    table = pyarrow.Table.from_pylist(records)
+    pyarrow.parquet.write_table(table, tmp_path / "table.parquet")
+    (tmp_path / "notes.txt").write_text("no log")
+    assert list(read_episodes(tmp_path)) == list(read_episodes(records)) * 7
+
+
+def test_a_bad_record_is_reported_with_its_line_and_the_rest_are_kept(tmp_path):
+    good = json.dumps(openai()).encode()
+    bad = {
+        good[:30]: "not valid JSON",
+        b'{"messages": [{"role": "user"},': "not valid JSON",
+        b'{"messages": "\xff"}': "not UTF-8",
+        b'{"messages": [{"content": "x"}]}': "message 0 has no role",
+        json.dumps(openai(reward="high")).encode(): "reward must be a number",
+        b'{"a":' * 65 + b"1" + b"}" * 65: "limit of 64 levels",
+        b"[" * 100_000 + b"]" * 100_000: "not readable",
+        json.dumps(searches(*["x"] * 1000)).encode(): "1,001 turns are past",
+        b"Loading the model...": "not valid JSON",
+    }
+    path = tmp_path / "log.jsonl"
+    path.write_bytes(b"\n".join([good, *(x for line in bad for x in (line, good))]))
+    episodes, errors = read(path)
+    assert len(episodes) == len(bad) + 1
+    for number, (error, cause) in enumerate(zip(errors, bad.values(), strict=True), 1):
+        assert error.startswith(f"{path}, line {2 * number}:") and cause in error
+
+
+def test_a_huge_value_and_a_cut_archive_keep_what_came_before(tmp_path, monkeypatch):
+    path = write_lines(tmp_path / "log.jsonl", [openai(), openai(more="x" * 5000)])
+    monkeypatch.setattr(_files, "MAX_BYTES", 4000)
+    [_], [error] = read(path)
+    assert "line 2 is past the limit of 4,000 bytes" in error
+    text = "".join(json.dumps(openai(id=str(3**n))) + "\n" for n in range(900))
+    (tmp_path / "cut.jsonl.gz").write_bytes(gzip.compress(text.encode())[:-5000])
+    episodes, [error] = read(tmp_path / "cut.jsonl.gz")
+    assert len(episodes) > 700 and "cannot read" in error
+
+
+def test_ten_times_the_lines_take_no_more_memory(tmp_path):
+    def peak(count):
+        path = write_lines(tmp_path / "log.jsonl", [searches("x" * 2000)] * count)
+        tracemalloc.start()
+        assert sum(1 for _ in read_episodes(path)) == count
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(100) * 2 > peak(1000)
+
+
+@pytest.mark.parametrize(
+    ("folder", "count"),
+    {
+        "hotpotqa": 537,
+        "2wikimultihopqa": 545,
+        "musique": 310,
+        "who_and_when": 136,
+        "tau_bench": 160,
+        "agentprocessbench": 195,
+        "r1_searcher": 1208,
+        "search_r1": 678,
+        "anthropic_blocks": 141,
+        "sharegpt": 233,
+        "otel_any_agent": 7,
+        "otel_kagent": 4,
+    }.items(),
+)
+def test_no_episode_of_the_public_logs_is_lost(folder, count):
+    episodes = list(read_episodes(data_folder() / folder))
+    assert len(episodes) == count
+    assert all(episode.prompt and episode.turns for episode in episodes)
+
+
+@pytest.mark.parametrize(
+    ("record", "name", "expected"),
+    [
+        (openai(answer="Wend"), "auto", ("gold", "Wend", 1, "", "")),
+        (openai(), "auto", ("answer", REPLY, 1, "assistant", "")),
+        (logs.TEAM, "answer", ("answer", "Ouse", 5, "", "")),
+        (logs.TEAM, "contrast", ("contrast", "Wend", 5, "", "Ouse")),
+        (searches("a", "b"), "last_call", ("last_call", CALL, 1, "assistant", "")),
+        (logs.TEAM, "turn:-2", ("turn:-2", "That settles it.", 4, "Planner", "")),
+        (openai(), "gold", "no gold answer"),
+        (openai(), "last_call", "no turn before the target"),
+        (openai(), "turn:2", "no such turn"),
+        (openai(answer="Wend", prediction="the wend"), "contrast", "answer is right"),
+        ({"messages": openai()["messages"][:-1]}, "auto", "no final answer"),
+        ([*logs.RESPONSES, {"role": "ai", "content": "Bye!"}], "auto", "pleasantry"),
+    ],
+)
+def test_targets(record, name, expected):
+    if isinstance(expected, str):
+        with pytest.raises(Unusable, match=expected):
+            choose_target(one(record), name)
+    else:
+        assert choose_target(one(record), name) == expected
+
+
+def test_only_a_reply_of_courtesies_alone_is_a_pleasantry():
+    for text in ("You're welcome! Have a great trip.", "TERMINATE", "", "Done."):
+        assert is_pleasantry(text)
+    for text in ("Yes", "It is the Wend. Anything else?", "Glad to say it costs $40."):
+        assert not is_pleasantry(text)

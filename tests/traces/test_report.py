@@ -1,0 +1,94 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from credax.traces import attribute
+from tests.support import skip_outside_ci
+from tests.traces.logs import RESULT, TEAM, openai, searches
+
+MARKUP = "</script><img src=x onerror='document.title=1'>{{ 1 + 1 }}<!--"
+
+
+@pytest.fixture(scope="module")
+def credits(tiny_checkpoint):
+    records = [
+        TEAM | {"id": "b"},
+        searches(RESULT, MARKUP, id=MARKUP, answer=MARKUP, reward=1),
+        openai(id="a", reward=0.5),
+    ]
+    options = {"target": "gold", "model": tiny_checkpoint, "quiet": True}
+    return attribute(records, **options)
+
+
+@pytest.fixture(scope="module")
+def page():
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        skip_outside_ci("no chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=browser).new_page(offline=True)
+
+
+@pytest.fixture
+def report(page, credits, tmp_path):
+    credits.save_report(path := tmp_path / "report.html")
+    events = []
+    page.on("pageerror", lambda error: events.append(error))
+    page.on("request", lambda request: events.append(request.url))
+    page.goto(path.as_uri())
+    yield page
+    assert events == [path.as_uri()]
+
+
+def listed(page):
+    return page.locator("#episodes tbody td:first-child").all_text_contents()
+
+
+def test_episodes_sort_and_filter(report):
+    assert listed(report) == ["b", MARKUP, "a"]
+    for order in (["b", "a", MARKUP], [MARKUP, "a", "b"]):
+        report.get_by_role("button", name="Reward").click()
+        assert listed(report) == order
+    report.select_option("#show", "Flag: no gold answer")
+    assert listed(report) == ["a"]
+    report.select_option("#show", "All episodes")
+    report.fill("#search", "THE MAP")
+    assert listed(report) == ["b"]
+
+
+def test_the_figures_are_the_outputs(report, credits):
+    def numbers(selector):
+        texts = report.locator(selector).all_text_contents()
+        return [float(text.replace("\u2212", "-")) for text in texts]
+
+    row = next(iter(credits))
+    links = [x for i, line in enumerate(row["influence"]) for x in line[i + 1 :]]
+    for selector, values in {
+        ".turn .figure:not(.faint)": [turn["credit"] for turn in row["turns"][:-1]],
+        "#agents .figure": [share["credit"] for share in row["agents"].values()],
+        "#influence td": links,
+    }.items():
+        assert numbers(selector) == pytest.approx(values, abs=0.006)
+
+
+def test_log_text_stays_text(report):
+    report.locator("#episodes tbody tr").nth(1).click()
+    assert report.locator("h2").text_content() == MARKUP
+    assert report.locator(".observation").all_text_contents() == [RESULT, MARKUP]
+    assert not report.locator("img").count() and report.title() != "1"
+
+
+def test_the_colours_follow_the_system_and_the_button(report):
+    def paper():
+        return report.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    report.emulate_media(color_scheme="dark")
+    dark = paper()
+    report.click("#theme")
+    assert paper() == "rgb(255, 255, 255)" != dark
+
+
+def test_a_notebook_shows_the_same_view(page, credits):
+    page.goto("about:blank")
+    page.set_content(credits._repr_html_())
+    assert page.frame_locator("iframe").locator("h2").text_content() == "b"
