@@ -33,6 +33,8 @@ def page() -> str:
         "default_audit",
         "calculator",
         "teams_text",
+        "first_error",
+        "copes_memory",
     )
     lines = (RESULTS / "qa_lapo.jsonl").read_text(encoding="utf-8").splitlines()
     figures = {name: read(name) for name in names}

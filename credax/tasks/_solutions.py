@@ -123,7 +123,7 @@ def _all_labelled(pool: list[Solution]) -> bool:
 
 def _gist(problem: str) -> str:
     """Copies of a problem differ in their spaces and quotation marks."""
-    return re.sub(r"\W", "", problem).casefold()
+    return re.sub(r"[\s'\"\u2018\u2019\u201c\u201d]", "", problem).casefold()
 
 
 def _read(name: str, files: tuple[str, ...]) -> list[Solution]:
@@ -136,12 +136,15 @@ def _read(name: str, files: tuple[str, ...]) -> list[Solution]:
 def _solutions(record: dict[str, Any]) -> list[Solution]:
     if record.get("steps") is not None:
         return [_with_steps(record)]
-    attempts = [x for x in record.values() if isinstance(x, dict) and "solution" in x]
+    objects = (x for x in record.values() if isinstance(x, dict))
+    attempts = [x for x in objects if x.keys() & {"solution", "is_correct"}]
     if not attempts:
         raise InputError("a record needs 'steps', or objects that have a 'solution'")
     question = as_text(record.get("question"), "question").strip()
     return [
-        Solution(question, _lines(each["solution"]), _outcome(each, "is_correct"), None)
+        Solution(
+            question, _lines(each.get("solution")), _outcome(each, "is_correct"), None
+        )
         for each in attempts
     ]
 

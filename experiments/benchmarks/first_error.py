@@ -6,6 +6,7 @@
 The model is frozen, so its features are computed once, and kept in `--features`.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ from experiments.benchmarks._report import report
 FEATURES = flags.DEFINE_string("features", "runs/first_error", "A folder, to resume.")
 CHAINS = flags.DEFINE_integer("chains", 800, "The first so many are trained on.")
 CONFIG = Path(__file__).parents[1] / "configs/gsm8k_lca.py"
+_UNSEEN = 160  # Further chains of GSM8K, to show whether a head learned anything.
 _CHUNK, _RESAMPLES, _STEPS, _RATE, _PENALTY = 40, 5, 300, 0.003, 0.1
 
 
@@ -60,11 +62,10 @@ def read(model: Transformer, task: Task, count: int, folder: Path) -> Chains:
     return Chains(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def fitted_probs(train: Chains, test: Chains, pooling: str) -> np.ndarray:
+def fit(train: Chains, pooling: str) -> Callable[[Chains], np.ndarray]:
     """A linear head on standardised features, by full-batch Adam with an L2 penalty."""
     real = train.features[train.mask]
-    x, held_out = ((c.features - real.mean(0)) / real.std(0) for c in (train, test))
-    optimizer = optax.adam(_RATE)
+    mean, std, optimizer = real.mean(0), real.std(0), optax.adam(_RATE)
 
     def loss(head: jax.Array, x: jax.Array) -> jax.Array:
         logits = x @ head[1:] + head[0]
@@ -76,15 +77,17 @@ def fitted_probs(train: Chains, test: Chains, pooling: str) -> np.ndarray:
         updates, state = optimizer.update(jax.grad(loss)(head, x), state)
         return head + updates, state
 
-    head, x = jnp.zeros(1 + x.shape[-1]), jnp.asarray(x)
+    head, x = jnp.zeros(1 + len(mean)), jnp.asarray((train.features - mean) / std)
     state = optimizer.init(head)
     for _ in range(_STEPS):
         head, state = step(head, state, x)
-    return np.asarray(jax.nn.sigmoid(held_out @ head[1:] + head[0]))
+    return lambda chains: np.asarray(
+        jax.nn.sigmoid((chains.features - mean) / std @ head[1:] + head[0])
+    )
 
 
 def accuracy(test: Chains, named: np.ndarray, suspect: np.ndarray) -> dict[str, float]:
-    """`named` may be -1; `suspect` is one step of every chain."""
+    """`named` may be -1; `suspect` is the guess, once told that there is an error."""
     wrong = test.first_error >= 0
     return {
         "with_error": float((named == test.first_error)[wrong].mean()),
@@ -102,6 +105,7 @@ def baselines(test: Chains) -> dict[str, list[dict[str, float]]]:
         "longest step": [test.lengths.argmax(-1)],
         "any step": np.random.default_rng(0).integers(steps, size=(100, len(steps))),
     }
+    guesses["no step"] = [0 * steps - 1]
     return {n: [accuracy(test, x, x) for x in each] for n, each in guesses.items()}
 
 
@@ -110,17 +114,25 @@ def main(_: list[str]) -> None:
     backbone, params = experiment.load_model()
     model, task = backbone.model(params), experiment.task
     folder, held_out = Path(FEATURES.value), task.held_out
-    train = read(model, task, CHAINS.value, folder / "train")
+    pool = read(model, task, CHAINS.value + _UNSEEN, folder / "train")
+    train = Chains(*(x[: CHAINS.value] for x in pool))
+    unseen = Chains(*(x[CHAINS.value :] for x in pool))
     test = read(model, held_out, held_out.spec.num_problems or 0, folder / "test")
 
     heads: dict[str, list[dict[str, float]]] = {pooling: [] for pooling in POOLINGS}
     for seed in range(_RESAMPLES):
         rows = np.random.default_rng(seed).integers(CHAINS.value, size=CHAINS.value)
         for pooling, scores in heads.items():
-            probs = fitted_probs(Chains(*(x[rows] for x in train)), test, pooling)
+            probs_of = fit(Chains(*(x[rows] for x in train)), pooling)
+            probs = probs_of(test)
             named = np.asarray(credax.lca_first_error(probs, test.mask))
-            suspect = np.where(test.mask, probs, -1).argmax(-1)
-            scores.append(accuracy(test, named, suspect))
+            rises = np.where(test.mask, np.diff(probs, prepend=0), -2)
+            worst = np.where(unseen.mask, probs_of(unseen), 0).max(-1)
+            ordered = worst[~unseen.correct, None] > worst[unseen.correct]
+            scores.append(
+                accuracy(test, named, rises.argmax(-1))
+                | {"outcome_auroc": float(ordered.mean())}
+            )
     results = {
         "train": {"chains": CHAINS.value, "correct": int(train.correct.sum())},
         "with_error": int((test.first_error >= 0).sum()),

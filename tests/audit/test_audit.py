@@ -150,6 +150,22 @@ def test_the_command_audits_a_users_method_on_a_team(tmp_path, capsys):
     assert (tmp_path / "new/a.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_slowest_methods_are_audited_on_request(monkeypatch, tmp_path):
+    def stop(methods, config, *, skip_unfit, **options):
+        raise LookupError(set(methods), skip_unfit)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("credax.cli._audit.audit", stop)
+    with pytest.raises(LookupError) as usual:
+        main(["audit"])
+    with pytest.raises(LookupError) as everything:
+        main(["audit", "--methods=all"])
+    names, skips_unfit = everything.value.args
+    assert skips_unfit and "rloo" in names
+    slow = {"counterfactual_shapley", "difference", "prover"}
+    assert names - usual.value.args[0] == slow
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

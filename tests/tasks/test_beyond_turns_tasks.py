@@ -113,6 +113,11 @@ def test_solutions_are_read_out_step_by_step(tokenizer, tmp_path):
     assert "off_track" not in played.info and not held_out.truncated
 
 
+def test_a_problem_with_another_operator_is_kept(tokenizer, tmp_path):
+    other = ATTEMPTS | {"question": "What's 4 + 2?"}
+    assert solutions(tokenizer, tmp_path, [other]).spec.num_problems == 2
+
+
 @pytest.mark.parametrize(
     ("record", "message"),
     [
@@ -120,6 +125,7 @@ def test_solutions_are_read_out_step_by_step(tokenizer, tmp_path):
         (STEPS | {"steps": "one"}, "'steps' must be a list"),
         (STEPS | {"final_answer_correct": None}, "must be true or false"),
         ({"question": "Why?", "answer": "4"}, "needs 'steps', or objects"),
+        (ATTEMPTS | {"large": {"is_correct": 1, "solutoin": "6"}}, "'solution'"),
         (STEPS, "every problem of train_files is also in eval_files"),
     ],
 )

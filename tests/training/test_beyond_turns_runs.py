@@ -76,6 +76,8 @@ def test_attrimem_scores_the_readers_own_answer_without_the_masked_tokens():
     written = credit.advantages[0, :, 0][played.action_mask[0, :, 0]]
     assert support.any() and not credit.advantages[:, :, 1].any()
     assert_allclose(written, expected.ravel(), atol=2e-3)
+    distinct = [np.unique(masks, axis=0) for masks in keep]
+    assert probes.tokens["rescore"] == sum((2 + m.sum(-1)).sum() for m in distinct)
 
 
 def test_copes_steps_towards_the_members_that_earned_more():

@@ -26,7 +26,7 @@ class AttriMem(Method):
 
     Attributes:
         weight: Of the support's term.
-        masks: How often each answer is scored again.
+        masks: Under how many each answer is scored again; equal ones count once.
         alpha: The lasso's penalty.
         standardise: Whether the lasso scales the masks to unit variance.
         per_action: Whether the tokens of one write share a score.
@@ -59,12 +59,12 @@ class AttriMem(Method):
         dropped = jnp.where(sources.reshape(flat) & ~keep, places.reshape(flat), -1)
         width = probes.task.spec.max_action_tokens
         contexts, answer = _readings(trajectory, answers.argmax(-1), dropped, width)
-        log_prob = probes.rescore(
-            contexts,
-            answer,
-            sources.any((-2, -1))[..., None],
-            role=max(probes.task.spec.roles),
+        twin = _first_equal(keep)
+        wanted = sources.any((-2, -1))[..., None] & (twin == jnp.arange(self.masks))
+        scores = probes.rescore(
+            contexts, answer, wanted, role=max(probes.task.spec.roles)
         )
+        log_prob = jnp.take_along_axis(scores, twin, -1)
         support = attrimem_support(
             keep, log_prob, alpha=self.alpha, standardise=self.standardise
         ).reshape(sources.shape)
@@ -82,6 +82,12 @@ class AttriMem(Method):
             turn_credit=trajectory.to_turns(by_token) / sizes,
             evidence={"support": support.sum(-1)},
         )
+
+
+def _first_equal(masks: jax.Array) -> jax.Array:
+    """For each of `[..., M, N]` masks, the index of the first that is the same."""
+    beyond = masks @ ~masks.mT
+    return (beyond | beyond.mT).argmin(-1)
 
 
 def _readings(

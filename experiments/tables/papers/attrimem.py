@@ -7,13 +7,12 @@ from experiments.tables._small import small_setting
 
 BY_TOKEN = Arm("attrimem", "AttriMem", "attrimem", cost=3)
 BY_ACTION = BY_TOKEN.variant("action", "by action", per_action=True)
-SHUFFLED = BY_TOKEN.shuffled()
 
 TABLE = Table(
     name="attrimem",
     title="AttriMem: credit for the tokens of a memory",
-    setting=small_setting("memory", 28_000, watched={}, roles=RolesConfig(frozen=(1,))),
-    arms=(GRPO, BY_TOKEN, BY_ACTION, SHUFFLED, ORACLE),
+    setting=small_setting("memory", 32_000, watched={}, roles=RolesConfig(frozen=(1,))),
+    arms=(GRPO, BY_TOKEN, BY_ACTION, ORACLE),
     paper=Paper(
         citation="Li, Bao et al., AttriMem, arXiv:2607.21106",
         measured="Qwen3-4B on LongMemEval, percent",
@@ -27,13 +26,13 @@ TABLE = Table(
             Claim(BY_TOKEN, GRPO),
             Claim(BY_TOKEN, BY_ACTION),
             Claim(BY_ACTION, GRPO),
-            Claim(BY_TOKEN, SHUFFLED),
         ),
     ),
     notes=(
         "The writer sees 4 facts among 8 distractors, and may store 4 tokens. The "
         "reader is frozen after the warm start.",
-        "Each answer is scored under 32 masks, all of which count as tokens spent.",
+        "Each answer is scored under 32 masks. Each distinct one costs tokens.",
+        "A shuffled control is left out: it would deal credit to the frozen reader.",
         "The oracle knows which write stored the fact that was asked for.",
     ),
 )

@@ -6,12 +6,12 @@ from credax.training import EvalConfig
 from experiments.tables._design import Arm, Claim, Paper, Table
 from experiments.tables._small import small_setting
 
-_SIGMA = 0.006
-ES = Arm("es", "ES", "copes", {"num_parts": 1, "sigma": _SIGMA}, cost=3)
+_SIGMA = 0.04
+ES = Arm("es", "ES", "copes", {"num_parts": 1, "sigma": _SIGMA})
 MATCHED = dataclasses.replace(ES, name="es_matched", label="ES, twice the step", pace=2)
-COPES = Arm("copes", "CoPES", "copes", {"sigma": _SIGMA}, cost=3)
+COPES = Arm("copes", "CoPES", "copes", {"sigma": _SIGMA})
 PER_PART = COPES.variant("per_part", "standardised by part", per_part=True)
-ORACLE = Arm("oracle", "Oracle", "oracle", pace=1 / 3, cost=5)
+ORACLE = Arm("oracle", "Oracle", "oracle", pace=1 / 20, cost=3)
 
 TABLE = Table(
     name="copes",
@@ -19,16 +19,18 @@ TABLE = Table(
     setting=dataclasses.replace(
         small_setting(
             "memory",
-            210_000,
+            645_000,
             watched={},
-            steps=30,
-            batch_size=8,
+            steps=20,
+            batch_size=32,
             group_size=40,
             eval=EvalConfig(every=10, episodes=512, batch_size=512, temperature=0.0),
         ),
         name="memory_evolved",
         learning_rates=(_SIGMA / 2,),
         tuning_seeds=(100,),
+        seeds=tuple(range(6)),
+        run_seconds=20,
     ),
     arms=(ES, COPES, MATCHED, PER_PART, ORACLE),
     paper=Paper(
@@ -39,9 +41,10 @@ TABLE = Table(
         claims=(Claim(COPES, ES), Claim(COPES, MATCHED), Claim(COPES, PER_PART)),
     ),
     notes=(
-        "Nothing is tuned, since the claims are about equal steps. The noise is about "
-        "a twentieth of a weight's size, and the learning rate half of it, as in the "
-        "paper.",
+        "The noise, the batch and the number of updates were chosen by plain ES alone, "
+        "on the tuning seed. Of 0.006, 0.015 and 0.04 it learned most with the largest "
+        "noise. The learning rate is half of that, as in the paper, and is not tuned "
+        "by arm, since the claims are about equal steps.",
         "CoPES has 4 parts, so to first order it moves as ES does with twice the step. "
         "The paper lacks that control.",
         "Members and evaluation decode greedily. The oracle alone samples, and takes "

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from credax.training import LossConfig
 from experiments.tables._design import Arm, Claim, Paper, Table
 from experiments.tables._hops import GRPO, ORACLE
 from experiments.tables._small import small_setting
@@ -18,7 +19,7 @@ TABLE = Table(
     name="skillrise",
     title="SkillRise: credit for solving and for rewriting",
     setting=dataclasses.replace(
-        small_setting("skills", 32_000, BY_POSITION),
+        small_setting("skills", 32_000, BY_POSITION, loss=LossConfig(kl_weight=0)),
         also_evaluated={"blank": {"document": False}},
     ),
     arms=(GRPO, SKILLRISE, SOLVING, SHUFFLED, ORACLE),
