@@ -16,14 +16,14 @@ from credax._options import InputError
 from credax.cli._display import one_line, signed
 from credax.cli._flags import define, writable
 from credax.traces import Credits, Episode, attribute, estimate
-from credax.traces._options import Options
+from credax.traces._options import TARGETS, Options
 from credax.traces._output import Row, fingerprint
 
 _SHOWN_EPISODES, _SHOWN_TURNS, _SHOWN_AGENTS, _WIDTH = 3, 12, 8, 100
 _OPTIONS = {
     "model": "A hub name, a model's folder, or a work folder of credax train.",
     "method": "loo, forward, shapley, lasso or blame.",
-    "target": "What is explained: auto, gold, answer, contrast, last_call or turn:N.",
+    "target": f"What is explained: {', '.join(TARGETS)} or turn:N.",
     "by": "The players: turn or agent.",
     "budget": "Coalitions for shapley and lasso; shapley is exact if they suffice.",
     "seed": "Of the sampled coalitions.",

@@ -19,6 +19,7 @@ _MAX_NAME_TOKENS = 24
 _LEAD_IN = "The answer is"
 
 Ids = list[int]
+Pair = tuple[np.ndarray, Ids]  # A context, and what is scored after it.
 
 
 class TurnIds(NamedTuple):
@@ -27,16 +28,27 @@ class TurnIds(NamedTuple):
     rest: Ids
 
 
+class Reading(NamedTuple):
+    """Tokens whose log-probability, after the turns and `tail`, counts by `sign`."""
+
+    tail: Ids
+    ids: Ids
+    sign: int = 1
+
+
 class Layout(NamedTuple):
     head: Ids
     turns: list[TurnIds]  # Those before the target.
-    tail: Ids
-    targets: list[Ids]  # The second, if any, counts against the first.
+    readings: list[Reading]
     flags: list[str]
 
     def context(self, kept: Iterable[int], tail: Ids) -> np.ndarray:
         parts = (part for turn in kept for part in self.turns[turn])
         return np.fromiter(itertools.chain(self.head, *parts, tail), np.int32)
+
+    def action_without(self, removed: int, turn: int) -> Pair:
+        speaker, action, _ = self.turns[turn]
+        return self.context((i for i in range(turn) if i != removed), speaker), action
 
 
 def lay_out(
@@ -59,28 +71,35 @@ def lay_out(
     targets = [ids[: min(MAX_TARGET_TOKENS, limit // 4)] for ids in wanted]
     flags = ["target cut"] * (targets != wanted)
     turns = episode.turns[: target.before]
-    # A question comes after its paragraphs, where a small model heeds it best.
-    asked = f"Question: {episode.prompt}" if episode.kind == "qa" else ""
+    is_qa = episode.kind == "qa"
     texts = [
-        *(f"{text}\n\n" * bool(text) for text in (episode.system, episode.prompt)),
-        asked,
+        f"{episode.system}\n\n" * bool(episode.system),
+        f" {episode.prompt}"
+        if is_qa
+        else f"{episode.prompt}\n\n" * bool(episode.prompt),
         *(f" {turn.action}" for turn in turns),
         *(f"\n{turn.observation}" * bool(turn.observation) for turn in turns),
     ]
-    texts[1] *= not asked
     pieces, gap = list(map(encode, texts)), encode("\n\n")
     names = list(map(functools.cache(speaker), (turn.agent for turn in turns)))
     end = speaker(target.agent) if target.agent else closing + encode(_LEAD_IN)
 
-    fixed = [opening, end, max(targets, key=len), *names, gap * len(turns)]
+    label = encode("Question:") * is_qa
+    fixed = [opening, label, end, max(targets, key=len), *names, gap * len(turns)]
     lengths = list(map(len, pieces))
     cap = common_cap(lengths, limit - sum(map(len, fixed)))
-    system, prompt, question, *rest = (cut(piece, cap) for piece in pieces)
-    laid = zip(names, rest, rest[len(turns) :], strict=False)
-    return Layout(
-        head=opening + system + prompt,
-        turns=[TurnIds(name, action, seen + gap) for name, action, seen in laid],
-        tail=question + end,
-        targets=targets,
-        flags=flags + [SHORTENED] * (cap < max(lengths)),
-    )
+    system, prompt, *rest = (cut(piece, cap) for piece in pieces)
+    laid = [
+        TurnIds(name, action, seen + gap)
+        for name, action, seen in zip(names, rest, rest[len(turns) :], strict=False)
+    ]
+    if is_qa:
+        # The question follows its paragraphs, so that they can raise its likelihood.
+        head, tail = opening, label + prompt + end
+        laid = [TurnIds([], title + text, seen) for title, text, seen in laid]
+    else:
+        head, tail = opening + system + prompt, end
+    readings = [Reading(tail, *x) for x in zip(targets, (1, -1), strict=False)]
+    if target.kind == "question_and_gold":
+        readings.append(Reading(label, prompt))
+    return Layout(head, laid, readings, flags + [SHORTENED] * (cap < max(lengths)))

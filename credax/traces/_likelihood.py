@@ -17,7 +17,7 @@ from credax.games import (
 from credax.models._prefix_tree import build_tree
 from credax.models._scoring import score_and_count
 from credax.traces._episode import Episode
-from credax.traces._layout import Layout, lay_out
+from credax.traces._layout import Layout, Pair, lay_out
 from credax.traces._model import Model
 from credax.traces._options import Options
 from credax.traces._scorer import Cost, Scorer, Verdict
@@ -37,7 +37,7 @@ class _Game(NamedTuple):
     players: list[str | int]
     owner: np.ndarray  # Each turn's player.
     design: _Design
-    contexts: list[np.ndarray]  # One for each mask.
+    pairs: list[Pair]  # By mask, and then by reading.
 
 
 class Likelihood(Scorer):
@@ -47,28 +47,21 @@ class Likelihood(Scorer):
 
     def cost(self, episode: Episode) -> Cost:
         game = self._game(episode)
-        sequences = [
-            np.concatenate([context, target])[:-1]
-            for context in game.contexts
-            for target in game.layout.targets
-        ]
+        sequences = [np.concatenate(pair)[:-1] for pair in game.pairs]
         tree = build_tree(sequences, [0] * len(sequences))
         return Cost(len(tree.tokens), max(map(len, sequences)), game.layout.flags)
 
     def score(self, episode: Episode, longest: int) -> Verdict:
-        target, layout, players, owner, design, contexts = self._game(episode)
-        pairs = [(context, ids) for context in contexts for ids in layout.targets]
-        links = self._links(episode, len(layout.turns))
-        # Each is a prefix of a sequence above, so the model reads nothing more.
-        for removed, turn in links:
-            kept = (earlier for earlier in range(turn) if earlier != removed)
-            speaker, action, _ = layout.turns[turn]
-            pairs.append((layout.context(kept, speaker), action))
+        target, layout, players, owner, design, pairs = self._game(episode)
+        links = self._links(len(layout.turns))
+        # Each is a prefix of one of the pairs, so the model reads nothing more.
+        pairs += [layout.action_without(*link) for link in links]
         scores, _ = score_and_count(
             self._model.transformer, *zip(*pairs, strict=True), longest=longest
         )
         worth, later = np.split(np.asarray(scores, float), [len(pairs) - len(links)])
-        worth = worth.reshape(len(contexts), -1) @ [1, -1][: len(layout.targets)]
+        signs = [reading.sign for reading in layout.readings]
+        worth = worth.reshape(-1, len(signs)) @ signs
         values, stderr = jax.device_get(design.attribute(worth))
 
         explained = {"kind": target.kind, "text": target.text}
@@ -96,16 +89,17 @@ class Likelihood(Scorer):
         players = list(dict.fromkeys(names))
         owner = np.array([players.index(name) for name in names])
         design = self._design(len(players))
-        contexts = [
-            layout.context(np.flatnonzero(mask[owner]), layout.tail)
+        pairs = [
+            (layout.context(np.flatnonzero(mask[owner]), reading.tail), reading.ids)
             for mask in design.masks
+            for reading in layout.readings
         ]
-        return _Game(target, layout, players, owner, design, contexts)
+        return _Game(target, layout, players, owner, design, pairs)
 
-    def _links(self, episode: Episode, turns: int) -> list[tuple[int, int]]:
+    def _links(self, turns: int) -> list[tuple[int, int]]:
         """Pairs of a removed turn, or -1 for none, and a later one that is scored."""
         wanted = (self._options.method, self._options.by) == ("loo", "turn")
-        if not wanted or episode.kind == "qa" or turns > MAX_INFLUENCE_TURNS:
+        if not wanted or turns > MAX_INFLUENCE_TURNS:
             return []
         return [(gone, turn) for turn in range(1, turns) for gone in range(-1, turn)]
 

@@ -8,7 +8,7 @@ from credax.credit._teams._blame import SEARCHES
 from credax.models._config import DTYPES
 
 METHODS = ("loo", "forward", "shapley", "lasso", "blame")
-TARGETS = ("auto", "gold", "answer", "contrast", "last_call")
+TARGETS = ("auto", "gold", "question_and_gold", "answer", "contrast", "last_call")
 _ONE_TURN = re.compile(r"turn:-?\d+")
 _MAX_BUDGET = 4096
 

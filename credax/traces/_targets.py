@@ -36,7 +36,9 @@ class Target(NamedTuple):
 def choose_target(episode: Episode, name: str) -> Target:
     if name == "auto":
         name = "gold" if episode.gold else "answer"
-    if name in ("gold", "contrast"):
+    if name == "question_and_gold" and episode.kind != "qa":
+        raise Unusable("not a question with paragraphs")
+    if name in ("gold", "question_and_gold", "contrast"):
         target = _gold(episode, name)
     else:
         target = _answer(episode) if name == "answer" else _action(episode, name)
@@ -67,7 +69,7 @@ def _gold(episode: Episode, name: str) -> Target:
     if not episode.gold:
         raise Unusable("no gold answer")
     target = Target(name, episode.gold[0], len(episode.turns) - _closes(episode))
-    if name == "gold":
+    if name != "contrast":
         return target
     if not own_answer(episode):
         raise Unusable("no stated answer to contrast")

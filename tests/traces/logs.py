@@ -13,7 +13,11 @@ def openai(**extra):
         "messages": [
             {"role": "system", "content": "Be brief."},
             {"role": "user", "content": QUESTION},
-            {"role": "assistant", "content": None, "tool_calls": [{"function": function}]},
+            {
+                "role": "assistant",
+                "content": None,
+                "tool_calls": [{"function": function}],
+            },
             {"role": "tool", "name": "search", "content": RESULT},
             {"role": "assistant", "content": REPLY},
         ]
@@ -76,7 +80,9 @@ _CONVENTION = [
     },
     {
         "input.messages": json.dumps([_ASKED, _CALLED, _SEEN]),
-        "output.messages": json.dumps([_parts("assistant", type="text", content=REPLY)]),
+        "output.messages": json.dumps(
+            [_parts("assistant", type="text", content=REPLY)]
+        ),
     },
 ]
 _HEAD = {"prompt.0.role": "system", "prompt.0.content": "Be brief."}
@@ -101,7 +107,8 @@ _ANY_AGENT = [
 
 def otlp(values, start, trace="t1", **ids):
     attributes = [
-        {"key": f"gen_ai.{key}", "value": {"stringValue": x}} for key, x in values.items()
+        {"key": f"gen_ai.{key}", "value": {"stringValue": x}}
+        for key, x in values.items()
     ]
     span = {"traceId": trace, "startTimeUnixNano": str(start), "attributes": attributes}
     return {"resourceSpans": [{"scopeSpans": [{"spans": [span | ids]}]}]}
@@ -116,7 +123,9 @@ JAEGER = {
                 {
                     "traceID": "t1",
                     "startTime": start,
-                    "tags": [{"key": f"gen_ai.{k}", "value": x} for k, x in tags.items()],
+                    "tags": [
+                        {"key": f"gen_ai.{k}", "value": x} for k, x in tags.items()
+                    ],
                 }
                 for start, tags in enumerate([{}, *_NUMBERED], 1)
             ]

@@ -29,7 +29,9 @@ RECORD = searches(*RESULTS, answer="Wend", prediction="Ouse")
 @pytest.fixture(scope="module")
 def run(tiny_checkpoint):
     def run(source, **options):
-        return list(attribute(source, quiet=True, **{"model": tiny_checkpoint} | options))
+        return list(
+            attribute(source, quiet=True, **{"model": tiny_checkpoint} | options)
+        )
 
     return run
 
@@ -67,7 +69,9 @@ def test_leave_one_out_and_influence_match_plain_passes(run, worth):
     assert_allclose(credit(row), [*expected, 0], atol=2e-4)
     assert [turn["scored"] for turn in row["turns"]] == [True, True, True, False]
     assert row["target"] == {"kind": "gold", "text": "Wend"} and not row["flags"]
-    assert row["agents"]["assistant"]["credit"] == pytest.approx(sum(expected), abs=1e-3)
+    assert row["agents"]["assistant"]["credit"] == pytest.approx(
+        sum(expected), abs=1e-3
+    )
 
     last = worth((0, 1), None)
     influence = [
@@ -114,10 +118,13 @@ def test_an_agent_is_removed_with_all_its_turns(run, worth):
 
 def test_trials_of_one_task_get_advantages(run):
     trials = [
-        searches(*RESULTS[:n], answer="Wend", reward=n % 2, task_id="a") for n in (3, 2, 0)
+        searches(*RESULTS[:n], answer="Wend", reward=n % 2, task_id="a")
+        for n in (3, 2, 0)
     ]
     *rows, alone = run([*trials, openai(reward=1, task_id="b")])
-    assert "advantages" not in alone and rows[2]["flags"] == ["no turn before the target"]
+    assert "advantages" not in alone and rows[2]["flags"] == [
+        "no turn before the target"
+    ]
     gains = [np.pad(credit(row), (0, 4 - len(row["turns"]))) for row in rows]
     counts = np.array([[4], [3], [1]])
     expected = credax.lapo_advantages(
@@ -158,7 +165,9 @@ def test_a_long_episode_is_shortened_in_its_longest_parts_and_flagged(
     assert refused["flags"] == ["too many turns for the model's context"]
 
 
-def test_log_text_never_becomes_a_special_token(tiny_checkpoint, tokenizer, monkeypatch):
+def test_log_text_never_becomes_a_special_token(
+    tiny_checkpoint, tokenizer, monkeypatch
+):
     from credax.traces import _likelihood
 
     seen, build = [], _likelihood.build_tree
@@ -172,7 +181,9 @@ def test_log_text_never_becomes_a_special_token(tiny_checkpoint, tokenizer, monk
 
 
 def test_a_stopped_run_carries_on_to_the_same_file(run, tmp_path):
-    records = [searches(*RESULTS[n:], answer="Wend", reward=n, task_id=1) for n in range(3)]
+    records = [
+        searches(*RESULTS[n:], answer="Wend", reward=n, task_id=1) for n in range(3)
+    ]
     whole, stopped = tmp_path / "whole.jsonl", tmp_path / "stopped.jsonl"
     run(records, output=whole)
     run(records, output=stopped, limit=2)
@@ -237,7 +248,9 @@ def test_the_command_keeps_the_good_records_and_says_so(
     tiny_checkpoint, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    write_lines(tmp_path / "log.jsonl", [RECORD | {"id": "\x1b[2J[red]"}, {"a": 1}, TEAM])
+    write_lines(
+        tmp_path / "log.jsonl", [RECORD | {"id": "\x1b[2J[red]"}, {"a": 1}, TEAM]
+    )
     command = ["attribute", "log.jsonl", f"--model={tiny_checkpoint}"]
     for flag, said in [("--dry_run", "2 episodes; "), ("--report=r.html", "?[2J[red]")]:
         with pytest.raises(SystemExit, match="1"):

@@ -52,7 +52,7 @@ def test_every_form_of_one_run_gives_the_same_turns(records, tmp_path):
 def test_a_teams_turns_keep_the_logs_numbers_and_names():
     episode = one(logs.TEAM)
     assert [turn.agent for turn in episode.turns][:4] == [
-        "human",
+        "user",
         "Planner",
         "Planner",
         "Scout",
@@ -109,7 +109,11 @@ def test_fields_can_be_named():
     record = {"run": {"log": said}, "labels": [{"answer": 7.0}], "pay": " 0.5"}
     fields = {"messages": "run.log", "gold": "labels.0.answer", "reward": "pay"}
     episode = one(record, fields=fields | {"agent": "who", "content": "said"})
-    assert (episode.gold, episode.reward, episode.turns[0].action) == (("7",), 0.5, "42")
+    assert (episode.gold, episode.reward, episode.turns[0].action) == (
+        ("7",),
+        0.5,
+        "42",
+    )
     with pytest.raises(ValueError, match=r"--fields=messages=NAME \(it has: run, "):
         one(record)
     with pytest.raises(ValueError, match="did you mean 'gold'"):

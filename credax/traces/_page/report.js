@@ -10,7 +10,7 @@ const METHODS = {
 };
 const TARGETS = {
   gold: "the gold answer", answer: "the agent's own answer", contrast: "the gold answer",
-  last_call: "the last tool call",
+  question_and_gold: "the question and its gold answer", last_call: "the last tool call",
 };
 
 function make(tag, properties, ...children) {

@@ -1,0 +1,1 @@
+"""How well `credax attribute` agrees with people's labels, beside cheap baselines."""

@@ -1,0 +1,39 @@
+"""Measures the accuracy of `credax attribute` on public logs.
+
+    python -m experiments.benchmarks.attribution \
+        --output=experiments/results/attribution.json
+
+A run that is stopped carries on from `--folder`.
+"""
+
+from pathlib import Path
+
+from absl import app, flags
+
+from experiments.benchmarks._report import report
+from experiments.benchmarks.attribution import _failures, _paragraphs, _steps
+
+DATA = flags.DEFINE_string("data", "../shared/data", "The folder of data sets.")
+FOLDER = flags.DEFINE_string("folder", "runs/attribution", "For the episodes' credit.")
+EPISODES = flags.DEFINE_integer("episodes", 50, "At most so many of each set.")
+SETS = {
+    "hotpotqa": (_paragraphs.measure, "hotpotqa/dev_a.json"),
+    "2wiki": (_paragraphs.measure, "2wikimultihopqa/dev.json"),
+    "agentprocessbench": (_steps.measure, "agentprocessbench/hotpotqa.jsonl.gz"),
+    "who_and_when": (_failures.measure, "who_and_when"),
+}
+CHOSEN = flags.DEFINE_multi_enum("sets", list(SETS), list(SETS), "May be repeated.")
+
+
+def main(_: list[str]) -> None:
+    folder, results = Path(FOLDER.value), {}
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in CHOSEN.value:
+        measure, source = SETS[name]
+        stored = folder / f"{name}.jsonl"
+        results[name] = measure(Path(DATA.value, source), EPISODES.value, stored)
+    report(results)
+
+
+if __name__ == "__main__":
+    app.run(main)
