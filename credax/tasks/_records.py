@@ -14,6 +14,8 @@ from credax._options import InputError
 
 _PARQUET_ROWS = 256
 _SPACE = re.compile(r"\s*")
+_WHOLE_LINE = re.compile(rb"^(\xef\xbb\xbf)?[{[].*[]}]\s*$", re.MULTILINE)
+_ITEM_LINE = re.compile(rb"},\s*$", re.MULTILINE)
 _DECODER = json.JSONDecoder()
 
 T = TypeVar("T")
@@ -70,10 +72,7 @@ def read_records(
             yield from ((f"{path}, row {n}", x) for n, x in enumerate(_rows(file), 1))
             return
         for line, data in _pieces(file, max_bytes):
-            try:
-                yield from _values(data, str(path), line, is_record)
-            except InputError as error:
-                yield str(path), error
+            yield from _salvage(data, str(path), line, is_record)
     except (OSError, EOFError, ValueError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         yield str(path), InputError(f"cannot read {path}: {reason}")
@@ -106,6 +105,22 @@ def _pieces(path: Path, max_bytes: int) -> Iterator[tuple[int, bytearray]]:
             if end := line.rstrip()[-1:]:
                 unfinished = end in b"[,:"
     yield first, piece
+
+
+def _salvage(
+    data: bytearray, path: str, line: int, is_record: Callable[[list[Any]], bool]
+) -> list[tuple[str, Any]]:
+    """A piece of JSON Lines that holds a fault is read again, line by line."""
+    found: list[tuple[str, Any]] = []
+    try:
+        found.extend(_values(data, path, line, is_record))
+    except InputError as error:
+        several = b"\n" in data.strip()
+        if not (several and _WHOLE_LINE.search(data)) or _ITEM_LINE.search(data):
+            return [*found, (path, error)]
+        lines = enumerate(data.split(b"\n"), line)
+        return [x for n, each in lines for x in _salvage(each, path, n, is_record)]
+    return found
 
 
 def _values(

@@ -20,8 +20,9 @@ from credax.traces._likelihood import Likelihood
 from credax.traces._model import Model
 from credax.traces._options import Options
 from credax.traces._output import Output, make_row
-from credax.traces._readers import Source, read_episodes
-from credax.traces._readers._files import paths_of
+from credax.traces._readers import Source
+from credax.traces._readers._fields import Fields
+from credax.traces._readers._files import paths_of, stream
 from credax.traces._scorer import Scorer, Verdict
 from credax.traces._targets import Unusable
 from credax.training._progress import Progress
@@ -128,7 +129,7 @@ class _Job:
         options = from_mapping(Options, given)
         if limit is not None:
             check_range("limit", limit, 1)
-        self._source, self._fields, self._limit = source, fields, limit
+        self._source, self._fields, self._limit = source, Fields(fields or {}), limit
         self.progress = Progress(quiet)
         self._check_readable()
         model = None if options.judge_url else Model(options)
@@ -143,7 +144,7 @@ class _Job:
     def episodes(
         self, on_error: Callable[[ValueError], object] = lambda error: None
     ) -> Iterator[Episode]:
-        found = read_episodes(self._source, fields=self._fields, on_error=on_error)
+        found = stream(self._source, self._fields, on_error)
         return itertools.islice(found, self._limit)
 
     def output(self, name: str | os.PathLike[str]) -> Output:
@@ -152,7 +153,9 @@ class _Job:
             raise InputError(f"{path} is a folder; name a file")
         for source in paths_of(self._source):
             if path.resolve().is_relative_to(source.resolve()):
-                raise InputError(f"the output would be read as part of {source}")
+                raise InputError(
+                    f"the output would be read as part of {source}; use --output"
+                )
         return Output(path)
 
     def count(self, output: Output | None) -> Estimate:
@@ -176,6 +179,9 @@ class _Job:
             counted.tokens += cost.tokens
             counted.longest = max(counted.longest, cost.longest)
             counted.flags.update(cost.flags)
+        self._fields.check_found()
+        if output and self._limit is None and next(stored, None):
+            raise output.refusal("holds more episodes than the logs do")
         return counted
 
     def score(self, output: Output, counted: Estimate) -> None:

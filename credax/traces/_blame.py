@@ -24,7 +24,6 @@ from credax.traces._targets import Unusable, is_right, own_answer
 # A server's tokenizer and context are not known.
 _SERVER_TOKENS, _CHARACTERS_PER_TOKEN = 32_000, 3
 _REPLY_TOKENS = 8
-_PEOPLE = ("human", "user")
 
 
 class Blame(Scorer):
@@ -46,27 +45,27 @@ class Blame(Scorer):
 
     def cost(self, episode: Episode) -> Cost:
         """At most: which prompts are asked depends on the verdicts."""
-        suspects, prompt, flags = self._case(episode)
-        calls = len(suspects) - 1
+        prompt, flags = self._case(episode)
+        calls = last = len(episode.turns) - 1
         calls = calls.bit_length() if self._search == "bisect" else calls
-        longest = self._count(prompt(suspects[-1]))
+        longest = self._count(prompt(last))
         return Cost(calls * longest, longest, flags)
 
     def score(self, episode: Episode, longest: int) -> Verdict:
-        suspects, prompt, flags = self._case(episode)
+        prompt, flags = self._case(episode)
         self._connect()
         failures = set()
 
         def on_track(step: int, asked: jax.Array) -> jax.Array:
-            prompts = [prompt(suspects[i]) for i in np.flatnonzero(asked)]
+            prompts = [prompt(turn) for turn in np.flatnonzero(asked).tolist()]
             replies = self._judge._replies(prompts, OFF_TRACK.options)
             failures.update(reply.failure for reply in replies.values())
-            fine = np.zeros(len(suspects), bool)
+            fine = np.zeros(len(asked), bool)
             fine[np.asarray(asked)] = [replies[p].choice == 0 for p in prompts]
             return jnp.asarray(fine)
 
-        everyone = jnp.ones(len(suspects), bool)
-        index = suspects[int(search_first_error(on_track, everyone, self._search))]
+        everyone = jnp.ones(len(episode.turns), bool)
+        index = int(search_first_error(on_track, everyone, self._search))
         credit, turn = np.zeros(len(episode.turns)), episode.turns[index]
         credit[index] = -1
         fields = {
@@ -76,17 +75,13 @@ class Blame(Scorer):
         flags += [f"the judge failed: {name}" for name in sorted(failures - {""})]
         return Verdict(credit, np.full_like(credit, np.nan), {}, flags, fields)
 
-    def _case(
-        self, episode: Episode
-    ) -> tuple[list[int], Callable[[int], str], list[str]]:
-        """The turns that can be blamed, the prompt about each, and any flags."""
+    def _case(self, episode: Episode) -> tuple[Callable[[int], str], list[str]]:
+        """The prompt about each turn, and any flags."""
         if episode.kind == "qa":
             raise Unusable("paragraphs take no blame")
         if _succeeded(episode):
             raise Unusable("the run succeeded")
-        turns = episode.turns
-        suspects = [i for i, turn in enumerate(turns) if turn.agent not in _PEOPLE]
-        if not suspects:
+        if not (turns := episode.turns):
             raise Unusable("no turn to blame")
         texts = [episode.system, episode.prompt]
         texts += [text for turn in turns for text in (turn.action, turn.observation)]
@@ -95,9 +90,9 @@ class Blame(Scorer):
         while True:
             cap = common_cap(lengths, room)
             prompt = functools.partial(_prompt, episode, cap)
-            tokens = self._count(prompt(suspects[-1])) + _REPLY_TOKENS
+            tokens = self._count(prompt(len(turns) - 1)) + _REPLY_TOKENS
             if tokens <= self._limit:
-                return suspects, prompt, [SHORTENED] * (cap < max(lengths))
+                return prompt, [SHORTENED] * (cap < max(lengths))
             if not cap:
                 raise Unusable("too many turns for the model's context")
             room = int(0.95 * room * self._limit / tokens)

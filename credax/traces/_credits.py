@@ -40,7 +40,8 @@ class Credits:
         return self._count
 
     def __iter__(self) -> Iterator[Row]:
-        return itertools.islice(self._output.rows(), self._count)
+        # A generator holds `self`, and so the temporary folder.
+        yield from itertools.islice(self._output.rows(), self._count)
 
     def __repr__(self) -> str:
         return f"<Credits of {self._count} episodes>"

@@ -87,7 +87,7 @@ class Output:
         if row["fingerprint"] != fingerprint(episode):
             changes.append(f"episode {episode.id!r} is not the one stored in its place")
         if changes:
-            raise self._refusal(f"holds other results ({'; '.join(changes)})")
+            raise self.refusal(f"holds other results ({'; '.join(changes)})")
 
     def mend(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -123,12 +123,12 @@ class Output:
                     row = json.loads(line)
                     version, _ = row["format_version"], row["fingerprint"]
                 except (LookupError, TypeError, ValueError):
-                    raise self._refusal(f"has no result on line {number}") from None
+                    raise self.refusal(f"has no result on line {number}") from None
                 if version != FORMAT_VERSION:
                     raise InputError(
                         f"{self.path} is in a later format; upgrade credax"
                     )
                 yield row, len(line)
 
-    def _refusal(self, reason: str) -> InputError:
+    def refusal(self, reason: str) -> InputError:
         return InputError(f"{self.path} {reason}; choose another output, or delete it")

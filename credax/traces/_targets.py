@@ -4,14 +4,16 @@ import re
 from typing import NamedTuple
 
 from credax.tasks._qa._answers import exact_match
-from credax.traces._episode import Episode
+from credax.traces._episode import Episode, Turn
 
 _STATED = re.compile(
     r"<answer>((?:(?!<answer>).)*?)</answer>|FINAL ANSWER:([^\n]*)", re.DOTALL
 )
+_ANSWERING_CALL = re.compile(r"^(final_answer|final_output|submit_answer)\(", re.M)
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|\n")
 _COURTESY = re.compile(
-    r"you(['\u2019]re| are) (\w+ )?welcome|\bthank|\b(glad|happy) (to|i|you)\b"
+    r"you(['\u2019]re| are) (\w+ )?welcome|\bthanks?\b"
+    r"|\b(glad|happy) (to (help|assist|hear|have)|i could|you)\b"
     r"|my pleasure|no problem|feel free|let me know|anything else|hesitate"
     r"|\b(further|other|more) (questions|assistance|help)|here to (help|assist)"
     r"|have an? (\w+ ){1,2}(day|trip|flight|journey|evening|time)|safe travels"
@@ -49,7 +51,8 @@ def choose_target(episode: Episode, name: str) -> Target:
 
 def own_answer(episode: Episode) -> str:
     """The log's field for it, or else what the last turn marks as the answer."""
-    marked = _STATED.findall(episode.turns[-1].action) if _closes(episode) else []
+    reply = episode.turns[_reply_index(episode) :]
+    marked = _STATED.findall(reply[0].action) if reply else []
     return episode.answer or ("".join(marked[-1]).strip() if marked else "")
 
 
@@ -68,7 +71,7 @@ def is_pleasantry(text: str) -> bool:
 def _gold(episode: Episode, name: str) -> Target:
     if not episode.gold:
         raise Unusable("no gold answer")
-    target = Target(name, episode.gold[0], len(episode.turns) - _closes(episode))
+    target = Target(name, episode.gold[0], _reply_index(episode))
     if name != "contrast":
         return target
     if not own_answer(episode):
@@ -80,13 +83,12 @@ def _gold(episode: Episode, name: str) -> Target:
 
 def _answer(episode: Episode) -> Target:
     if stated := own_answer(episode):
-        return Target("answer", stated, len(episode.turns) - _closes(episode))
-    if not _closes(episode):
+        return Target("answer", stated, _reply_index(episode))
+    if not (episode.turns and _is_reply(episode, last := episode.turns[-1])):
         raise Unusable("no final answer")
-    last = episode.turns[-1]
-    if is_pleasantry(last.action):
+    if is_pleasantry(_spoken(last)):
         raise Unusable("ends in a pleasantry")
-    return Target("answer", last.action, len(episode.turns) - 1, last.agent)
+    return Target("answer", _spoken(last), len(episode.turns) - 1, last.agent)
 
 
 def _action(episode: Episode, name: str) -> Target:
@@ -101,6 +103,20 @@ def _action(episode: Episode, name: str) -> Target:
     return Target(name, turns[chosen[0]].action, chosen[0], turns[chosen[0]].agent)
 
 
-def _closes(episode: Episode) -> bool:
-    """Whether the last turn is a reply, which would give its own answer away."""
-    return episode.kind != "qa" and bool(episode.turns) and not episode.turns[-1].calls
+def _reply_index(episode: Episode) -> int:
+    """How many turns precede the closing reply, which would give its answer away."""
+    index = len(episode.turns)
+    while index and _is_reply(episode, turn := episode.turns[index - 1]):
+        index -= 1
+        if not is_pleasantry(_spoken(turn)):
+            break
+    return index
+
+
+def _is_reply(episode: Episode, turn: Turn) -> bool:
+    answers = not turn.calls or _ANSWERING_CALL.search(turn.action) is not None
+    return answers and episode.kind != "qa"
+
+
+def _spoken(turn: Turn) -> str:
+    return turn.action.rpartition("</think>")[2].strip()

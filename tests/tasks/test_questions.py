@@ -74,7 +74,7 @@ def test_files_as_people_save_them(tmp_path, text):
     ("content", "message"),
     [
         (f"{LINES[0]}\n\n{{oops}}", r"q.json, line 3: not valid JSON"),
-        (f"{LINES[0]}\n{LINES[1][:-1]}\n{LINES[0]}", r"line 3: .* starts on line 2"),
+        (f"{LINES[0]}\n{LINES[1][:-1]}\n{LINES[0]}", r"line 2: not valid JSON"),
         (
             f'{LINES[0]}\n{{"question": "Why?"}}',
             r"q.json, line 2: 'answer' must be text",

@@ -97,10 +97,37 @@ def test_forward_gain_shapley_and_contrast_match_plain_passes(run, worth):
     assert row["target"]["against"] == "Ouse" and row["turns"][0]["stderr"] == 0
 
 
+def test_paragraphs_explain_the_question_and_its_answer(tiny_checkpoint):
+    model, tokenizer = load_pretrained(tiny_checkpoint)
+    opening, closing = chat_frame(tokenizer)
+    paragraphs = [("Tarn", RESULT), ("Ouse", RESULTS[2])]
+
+    def encode(*texts):
+        return [token for text in texts for token in encode_text(tokenizer, text)]
+
+    def worth(kept):
+        texts = (x for title, text in kept for x in (f"{title}:", f" {text}", "\n\n"))
+        context, asked = opening + encode(*texts, "Question:"), encode(f" {QUESTION}")
+        before = context + asked + closing + encode("The answer is")
+        answer = slow_score(model, before, encode(" Wend"))
+        return slow_score(model, context, asked) + answer
+
+    record = {"question": QUESTION, "answer": "Wend"}
+    record["context"] = [[title, [text]] for title, text in paragraphs]
+    options = {"target": "question_and_gold", "model": tiny_checkpoint}
+    [row] = iter(attribute([record], **options))  # Outlives what it iterates over.
+    expected = [worth(paragraphs) - worth([other]) for other in paragraphs[::-1]]
+    assert_allclose(credit(row), expected, atol=5e-4)
+
+
 def test_sampled_shapley_has_errors_and_the_lasso_none(run):
     exact, sampled, lasso = (
-        run([TEAM], method=method, budget=budget)[0]
-        for method, budget in [("shapley", 32), ("shapley", 24), ("lasso", 64)]
+        run(
+            [TEAM | {"history": TEAM["history"] + TEAM["history"][-2:]}],
+            method=method,
+            budget=budget,
+        )[0]
+        for method, budget in [("shapley", 64), ("shapley", 32), ("lasso", 64)]
     )
     errors = np.array([turn["stderr"] for turn in sampled["turns"][:5]])
     assert errors.all() and sampled["agents"]["Planner"]["stderr"] is None
@@ -196,6 +223,7 @@ def test_a_stopped_run_carries_on_to_the_same_file(run, tmp_path):
     for message, source, options in [
         ("method was 'loo', now 'forward'", records, {"method": "forward"}),
         ("'record#1' is not the one stored", records[1:], {}),
+        ("more episodes than the logs", records[:2], {}),
         ("has no result on line 1", records, {"output": notes}),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -212,12 +240,12 @@ def test_blame_names_the_first_turn_that_the_judge_finds_wrong(search, calls):
         options = {"judge_url": server.url, "model": search, "search": search}
         result = attribute([TEAM, openai(reward=1)], method="blame", **options)
     failed, succeeded = result
-    assert failed["blame"] == {"index": 3, "agent": "Scout", "message": 3}
+    assert failed["blame"] == {"index": 2, "agent": "Scout", "message": 3}
     assert len(server.requests) == 1 + calls
     assert succeeded["flags"] == ["the run succeeded"]
     summary = result.summary()
     assert next(iter(summary["agents"])) == "Scout"
-    assert summary["blamed_by_quarter"] == [0, 0, 1, 0]
+    assert summary["blamed_by_quarter"] == [0, 1, 0, 0]
 
 
 def test_a_local_judge_gets_a_prompt_that_fits(run):

@@ -51,13 +51,8 @@ def test_every_form_of_one_run_gives_the_same_turns(records, tmp_path):
 
 def test_a_teams_turns_keep_the_logs_numbers_and_names():
     episode = one(logs.TEAM)
-    assert [turn.agent for turn in episode.turns][:4] == [
-        "user",
-        "Planner",
-        "Planner",
-        "Scout",
-    ]
-    assert [turn.message for turn in episode.turns] == list(range(6))
+    assert [turn.agent for turn in episode.turns][:3] == ["Planner", "Planner", "Scout"]
+    assert [turn.message for turn in episode.turns] == list(range(1, 6))
     assert (episode.gold, episode.reward) == (("Wend",), 0)
     named = [{"role": "user", "name": name, "content": "x"} for name in "AB"]
     assert [turn.agent for turn in one({"history": named}).turns] == ["A", "B"]
@@ -114,10 +109,61 @@ def test_fields_can_be_named():
         0.5,
         "42",
     )
-    with pytest.raises(ValueError, match=r"--fields=messages=NAME \(it has: run, "):
+    with pytest.raises(ValueError, match=r"messages=NAME \(it has: \['run', "):
         one(record)
     with pytest.raises(ValueError, match="did you mean 'gold'"):
         one(record, fields={"gould": "x"})
+    with pytest.raises(ValueError, match="no record has 'lable'"):
+        one(openai(), fields={"gold": "lable"})
+    assert one(openai(score="good")).reward is None
+    with pytest.raises(ValueError, match="the reward must be a number"):
+        one(openai(score="good"), fields={"reward": "score"})
+
+
+def test_other_ways_to_hold_messages_give_the_same_turns():
+    messages, plain = openai()["messages"], one(openai())
+    kinds = {"user": "human", "assistant": "ai"}
+    wrapped = [
+        {"type": kinds.get(m["role"], m["role"]), "data": m | {"role": None}}
+        for m in messages
+    ]
+    for record in (wrapped, {"prompt": messages[:2], "completion": messages[2:]}):
+        assert one(record).turns == plain.turns and one(record).prompt == QUESTION
+    both = {"question": "Q", "answer": "Wend", "a": [openai()], "b": [messages]}
+    assert [(x.task, x.gold) for x in read_episodes([both])] == [("Q", ("Wend",))] * 2
+
+
+def test_thoughts_and_hosted_tools_keep_their_text():
+    found = {"type": "city", "name": "Tarn"}
+    episode = one(
+        [
+            {"role": "user", "content": [{"type": "image_url", "image_url": "x"}]},
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]},
+            {"type": "mcp_call", "name": "find", "arguments": "{}", "output": found},
+            {"type": "web_search_call", "action": logs.QUERY},
+            {"role": "assistant", "content": REPLY, "reasoning_content": "So"},
+        ]
+    )
+    assert episode.prompt == "[image_url]"
+    assert [(turn.action, turn.observation) for turn in episode.turns] == [
+        ("<think>Hm</think>\nfind({})", json.dumps(found)),
+        ('web_search_call({"query": "Tarn"})', ""),
+        (f"<think>So</think>\n{REPLY}", ""),
+    ]
+    assert choose_target(episode, "answer").text == REPLY
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        [("assistant", REPLY), ("user", "Thanks"), ("assistant", "You're welcome!")],
+        [("function_call", '{"name": "final_answer", "arguments": {"a": "Wend"}}')],
+    ],
+)
+def test_the_turn_that_gives_the_answer_is_not_scored(ending):
+    closing = [{"role": role, "content": text} for role, text in ending]
+    record = {"messages": openai()["messages"][:-1] + closing, "gold": "Wend"}
+    assert choose_target(one(record), "gold").before == 1
 
 
 def test_every_way_to_save_a_log_gives_the_same_episodes(tmp_path):
@@ -147,11 +193,12 @@ def test_a_bad_record_is_reported_with_its_line_and_the_rest_are_kept(tmp_path):
         b'{"messages": [{"role": "user"},': "not valid JSON",
         b'{"messages": "\xff"}': "not UTF-8",
         b'{"messages": [{"content": "x"}]}': "message 0 has no role",
-        json.dumps(openai(reward="high")).encode(): "reward must be a number",
+        b'{"messages": [{"role": "user"}]}': "no message has text",
         b'{"a":' * 65 + b"1" + b"}" * 65: "limit of 64 levels",
         b"[" * 100_000 + b"]" * 100_000: "not readable",
         json.dumps(searches(*["x"] * 1000)).encode(): "1,001 turns are past",
         b"Loading the model...": "not valid JSON",
+        b"caf\xe9": "not UTF-8",
     }
     path = tmp_path / "log.jsonl"
     path.write_bytes(b"\n".join([good, *(x for line in bad for x in (line, good))]))
@@ -159,6 +206,16 @@ def test_a_bad_record_is_reported_with_its_line_and_the_rest_are_kept(tmp_path):
     assert len(episodes) == len(bad) + 1
     for number, (error, cause) in enumerate(zip(errors, bad.values(), strict=True), 1):
         assert error.startswith(f"{path}, line {2 * number}:") and cause in error
+
+
+@pytest.mark.parametrize(
+    "junk", [b"Traceback:\n", b'{"messages": [\n', b"\xef\xbb\xbf"]
+)
+def test_junk_between_the_first_lines_takes_no_record_with_it(junk, tmp_path):
+    good = json.dumps(openai()).encode() + b"\n"
+    (path := tmp_path / "log.jsonl").write_bytes(junk + good + junk + good)
+    episodes, errors = read(path)
+    assert (len(episodes), len(errors)) == (2, 2 * junk.count(b"\n"))
 
 
 def test_a_huge_value_and_a_cut_archive_keep_what_came_before(tmp_path, monkeypatch):
@@ -212,10 +269,10 @@ def test_no_episode_of_the_public_logs_is_lost(folder, count):
     [
         (openai(answer="Wend"), "auto", ("gold", "Wend", 1, "", "")),
         (openai(), "auto", ("answer", REPLY, 1, "assistant", "")),
-        (logs.TEAM, "answer", ("answer", "Ouse", 5, "", "")),
-        (logs.TEAM, "contrast", ("contrast", "Wend", 5, "", "Ouse")),
+        (logs.TEAM, "answer", ("answer", "Ouse", 4, "", "")),
+        (logs.TEAM, "contrast", ("contrast", "Wend", 4, "", "Ouse")),
         (searches("a", "b"), "last_call", ("last_call", CALL, 1, "assistant", "")),
-        (logs.TEAM, "turn:-2", ("turn:-2", "That settles it.", 4, "Planner", "")),
+        (logs.TEAM, "turn:-2", ("turn:-2", "That settles it.", 3, "Planner", "")),
         (openai(), "gold", "no gold answer"),
         (openai(), "last_call", "no turn before the target"),
         (openai(), "turn:2", "no such turn"),

@@ -16,7 +16,7 @@ USUAL = {
     "rollout": "solution_string gen_text_store rollout response output completion",
     "prompt": "question prompt problem query task.prompt input",
     "gold": "golden_answers ground_truth.target reward_model.ground_truth.target "
-    "ground_truth gold gold_answer answer",
+    "reward_model.ground_truth ground_truth gold gold_answer answer",
     "answer": "answer_text extracted_answer pred_ans prediction final_answer",
     "reward": "reward score.score score final_label is_correct is_corrected success "
     "gpt4o_output",
@@ -28,7 +28,7 @@ USUAL = {
 }
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 _PRINTED_ARRAY = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
-_TRUTHS = {"true": 1, "false": 0}
+_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
 class Fields:
@@ -37,13 +37,25 @@ class Fields:
     def __init__(self, named: Mapping[str, str]):
         for name in named:
             check_choice("field", name, USUAL)
-        self.named = dict(named)
+        self.named, self._found = dict(named), set[str]()
+
+    def paths(self, name: str) -> list[str]:
+        return [self.named[name]] if name in self.named else USUAL[name].split()
 
     def find(self, record: Any, name: str) -> Any:
         """The first that is neither null nor empty; None if there is none."""
-        paths = [self.named[name]] if name in self.named else USUAL[name].split()
-        found = (_follow(record, path) for path in paths)
-        return next((x for x in found if x not in (None, "", [], {})), None)
+        for path in self.paths(name):
+            if (value := _follow(record, path)) not in (None, "", [], {}):
+                self._found.add(name)
+                return value
+        return None
+
+    def check_found(self) -> None:
+        """After reading: a path that no record had is probably mistyped."""
+        for name in sorted(self.named.keys() - self._found):
+            raise InputError(
+                f"no record has {self.named[name]!r}, the field for {name}"
+            )
 
     def text(self, record: Any, name: str) -> str:
         value = self.find(record, name)
@@ -63,19 +75,15 @@ class Fields:
 
     def reward(self, record: Any) -> float | None:
         value = self.find(record, "reward")
-        if value is None or (isinstance(value, dict | list) and not self._is("reward")):
-            return None
         try:
             number = float(_TRUTHS.get(str(value).strip().lower(), value))
         except (TypeError, ValueError, OverflowError):
+            if value is None or "reward" not in self.named:
+                return None
             raise InputError(
-                f"the reward must be a number, got {value!r:.40}; name its field with "
-                "--fields=reward=NAME"
+                f"the reward must be a number, got {value!r:.40}"
             ) from None
         return number if math.isfinite(number) else None
-
-    def _is(self, name: str) -> bool:
-        return name in self.named
 
 
 _PLAIN = Fields({})

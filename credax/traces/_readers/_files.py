@@ -18,6 +18,7 @@ from credax.traces._readers._spans import Span, find_spans, read_trace
 
 MAX_BYTES = 2**28
 MAX_TURNS = 1000
+_INHERITED = ("prompt", "gold", "task")
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
 # What a record of the wrong shape can raise, wherever it is first touched.
 _FAULTS = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -42,8 +43,15 @@ def read_episodes(
             the record is skipped. By default the error is raised.
     """
     finder = Fields(fields or {})
-    for name, records in _inputs(source, finder):
-        for number, result in enumerate(_episodes(records, finder), 1):
+    yield from stream(source, finder, on_error)
+    finder.check_found()
+
+
+def stream(
+    source: Source, fields: Fields, on_error: Callable[[ValueError], object] | None
+) -> Iterator[Episode]:
+    for name, records in _inputs(source, fields):
+        for number, result in enumerate(_episodes(records, fields), 1):
             if isinstance(result, Episode):
                 yield dataclasses.replace(result, id=result.id or f"{name}#{number}")
             elif on_error is None:
@@ -119,12 +127,25 @@ def _episodes(records: Records, fields: Fields) -> Iterator[Episode | InputError
 
 
 def _unwrapped(place: str, record: Any, fields: Fields) -> Records:
-    """An object such as `{"model": ..., "results": [...]}` stands for its records."""
-    if isinstance(record, dict) and not shape_of(record, fields):
-        for name, items in record.items():
-            if isinstance(items, list) and any(shape_of(x, fields) for x in items):
-                return [(f"{place}, {name}[{i}]", x) for i, x in enumerate(items)]
-    return [(place, record)]
+    """An object such as `{"question": ..., "trials": [...]}` stands for its records.
+
+    They inherit what it says of their task.
+    """
+    if not isinstance(record, dict) or shape_of(record, fields):
+        return [(place, record)]
+    heads = {path.partition(".")[0] for n in _INHERITED for path in fields.paths(n)}
+    shared = {name: value for name, value in record.items() if name in heads}
+
+    def inherit(item: Any) -> Any:
+        item = {fields.paths("messages")[0]: item} if is_chat(item, fields) else item
+        return shared | item if isinstance(item, dict) else item
+
+    return [
+        (f"{place}, {repr(name)[1:-1]}[{index}]", inherit(item))
+        for name, items in record.items()
+        if isinstance(items, list) and any(shape_of(x, fields) for x in items)
+        for index, item in enumerate(items)
+    ] or [(place, record)]
 
 
 def _checked(place: str, episodes: Iterator[Episode]) -> Iterator[Episode | InputError]:

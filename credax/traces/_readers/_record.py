@@ -14,7 +14,7 @@ MAX_DEPTH = 64
 
 
 def shape_of(record: Any, fields: Fields) -> str | None:
-    if is_chat(record, fields) or fields.find(record, "messages"):
+    if _messages(record, fields):
         return "messages"
     rollout = fields.find(record, "rollout")
     if is_tagged(rollout) or (rollout and "rollout" in fields.named):
@@ -29,19 +29,20 @@ def shape_of(record: Any, fields: Fields) -> str | None:
 
 def read_record(record: Any, fields: Fields) -> Episode:
     prompt, gold = fields.text(record, "prompt"), fields.gold(record)
+    if is_chat(asked := fields.find(record, "prompt"), fields):
+        prompt = read_chat(asked, fields).prompt
     match shape_of(record, fields):
         case "messages":
-            listed = parsed(fields.find(record, "messages") or record)
-            episode = read_chat(listed, fields)
+            episode = read_chat(_messages(record, fields), fields)
         case "rollout":
             episode = read_tagged(fields.find(record, "rollout"), prompt)
         case "paragraphs":
             episode = _paragraphs(record, gold)
         case _:
-            has = ", ".join(map(str, record)) if isinstance(record, dict) else record
+            has = list(record) if isinstance(record, dict) else record
             raise InputError(
                 "found no messages, tagged rollout, spans or paragraphs; name the "
-                f"field with --fields=messages=NAME (it has: {has!s:.120})"
+                f"field with --fields=messages=NAME (it has: {has!r:.120})"
             )
     system = text_of(record.get("system")) if isinstance(record, dict) else ""
     return dataclasses.replace(
@@ -54,6 +55,18 @@ def read_record(record: Any, fields: Fields) -> Episode:
         reward=fields.reward(record),
         task=fields.text(record, "task") or prompt,
     )
+
+
+def _messages(record: Any, fields: Fields) -> Any:
+    """One list, or a prompt's and a completion's."""
+    if is_chat(record, fields):
+        return record
+    if listed := fields.find(record, "messages"):
+        return parsed(listed)
+    asked, replies = (fields.find(record, name) for name in ("prompt", "rollout"))
+    if not (isinstance(replies, list) and isinstance(replies[0], dict)):
+        return None
+    return (asked if isinstance(asked, list) else []) + replies
 
 
 def check_depth(value: Any) -> None:

@@ -15,7 +15,7 @@ _RESULTS = re.compile(
 )
 _CHATML_TURN = re.compile(r"<\|im_start\|>(system|user)\n(.*?)<\|im_end\|>", re.DOTALL)
 _CHATML_REPLY = "<|im_start|>assistant"
-_END = re.compile(r"(<\|im_end\|>|<\|endoftext\|>|<\|eot_id\|>|\s)+")
+_MARKER = re.compile(r"<\|(im_end|endoftext|eot_id)\|>|<\|im_start\|>\w*")
 _EXAMPLE = "<answer> Beijing </answer>"  # In Search-R1's instructions.
 
 
@@ -25,14 +25,14 @@ def is_tagged(text: object) -> bool:
 
 def read_tagged(text: str, prompt: str) -> Episode:
     head, rollout = _split_prompt(text_of(text), prompt)
-    *searches, closing = _RESULTS.split(rollout)
+    *searches, closing = _RESULTS.split(_MARKER.sub("", rollout))
     turns = [
         Turn(
             agent="assistant", action=action.strip(), observation=x.strip(), calls=True
         )
         for action, x in zip(searches[::2], searches[1::2], strict=True)
     ]
-    if closing := _END.sub(_last_only, closing).strip():
+    if closing := closing.strip():
         turns.append(Turn(agent="assistant", action=closing))
     return Episode(
         kind="tagged",
@@ -51,7 +51,3 @@ def _split_prompt(text: str, prompt: str) -> tuple[dict[str, str], str]:
         question, _, after = text[asked:].partition("\n")
         return {"user": text[:asked] + question}, after
     return {"user": prompt}, text.removeprefix(prompt)
-
-
-def _last_only(match: re.Match[str]) -> str:
-    return "" if match.end() == len(match.string) else match[0]

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from credax.traces import Episode, attribute
+from credax.traces import attribute
 from experiments.benchmarks.attribution import _ranking
 
-MAX_TOKENS = 2048
+MAX_TOKENS = 4096
 
 
 def measure(source: Path, count: int, stored: Path) -> dict[str, Any]:
@@ -25,6 +25,8 @@ def measure(source: Path, count: int, stored: Path) -> dict[str, Any]:
 
     groups = collections.defaultdict(list)
     for record, (episode, row) in zip(sample, credits.with_episodes(), strict=True):
+        if not row["turns"]:
+            continue
         speakers = np.array([turn.agent for turn in episode.turns])
         messages = np.array([turn.message for turn in episode.turns])
         asked = dataclasses.replace(episode, task=record["question"])
@@ -38,7 +40,7 @@ def measure(source: Path, count: int, stored: Path) -> dict[str, Any]:
             "step": messages == int(record["mistake_step"]),
         }
         hits = {
-            (name, what): _hit(episode, scores, right)
+            (name, what): _ranking.first(scores, right)
             for name, scores in rankings.items()
             for what, right in truth.items()
         }
@@ -51,17 +53,11 @@ def measure(source: Path, count: int, stored: Path) -> dict[str, Any]:
     }
 
 
-def _hit(episode: Episode, scores: np.ndarray, right: np.ndarray) -> float:
-    """No rule blames the person who asked. A run without a verdict is a miss."""
-    agents = np.array([turn.agent != "user" for turn in episode.turns])
-    return _ranking.first(scores[agents], right[agents]) if len(scores) else 0.0
-
-
 def _place(row: dict[str, Any]) -> str:
     if "blame" not in row:
         return "none"
-    turns = [turn["index"] for turn in row["turns"] if turn["agent"] != "user"]
-    return {turns[0]: "first", turns[-1]: "last"}.get(row["blame"]["index"], "other")
+    ends = {0: "first", row["num_turns"] - 1: "last"}
+    return ends.get(row["blame"]["index"], "other")
 
 
 def _summarise(hits: list[dict[tuple[str, str], float]]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ import numpy as np
 import credax
 from credax.models import score
 from credax.tasks import read_questions
+from credax.tasks._records import read_records
 from credax.traces import Episode, Turn
 from credax.traces._layout import lay_out
 from credax.traces._likelihood import _influence
@@ -44,10 +45,13 @@ def measure(source: Path, count: int, stored: Path) -> dict[str, Any]:
     ]
     labels = [gold for _, gold in cases]
     figures = _ranking.summarise(rankings, labels)
+    records = (record for _, record in read_records(source))
+    comparisons = {x["question"].strip() for x in records if "comparison" in x["type"]}
     first_hops = [
         (ranking, hop, ~gold)
         for ranking, (episode, gold) in zip(rankings, cases, strict=True)
-        if (hop := gold & ~_hold_answer(episode)).sum() == 1
+        if episode.task not in comparisons
+        and (hop := gold & ~_hold_answer(episode)).sum() == 1
     ]
     for name, figure in figures.items():
         values = [_ranking.auroc(x[name], hop, bad) for x, hop, bad in first_hops]
