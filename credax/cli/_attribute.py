@@ -55,7 +55,7 @@ def run(values: flags.FlagValues, overrides: dict[str, Any], *logs: str) -> None
         raise InputError("usage: credax attribute FILE... [FLAGS]; see --help")
     if odd := [field for field in values.fields if "=" not in field]:
         raise InputError(f"--fields takes NAME=PATH pairs, got {odd[0]!r}")
-    options = {name: values[name].value for name in _OPTIONS}
+    options: dict[str, Any] = {name: values[name].value for name in _OPTIONS}
     options["fields"] = dict(field.split("=", 1) for field in values.fields)
     output = values.output or _default_output(logs, options)
     options |= {"limit": values.limit, "output": output}

@@ -43,7 +43,8 @@ def advantages(rows: Iterable[dict[str, Any]], rule: str) -> dict[int, np.ndarra
             for turn in row["turns"]:
                 turns[:, turn["index"]] = turn["credit"], turn["scored"]
             groups[hash(row["task"])].append((number, row["reward"], turns))
-    apply, results = jax.jit(RULES[rule]), {}
+    apply = jax.jit(RULES[rule])
+    results: dict[int, np.ndarray] = {}
     for group in (group for group in groups.values() if len(group) > 1):
         # Padded to powers of two, so that few shapes compile.
         size = _padded(len(group)), _padded(max(x.shape[1] for *_, x in group))

@@ -197,6 +197,7 @@ class _Job:
             output.append(make_row(episode, self._settings, verdict))
 
     def _check_readable(self) -> None:
-        errors: collections.deque[ValueError] = collections.deque(maxlen=1)
-        if next(self.episodes(lambda e: errors or errors.append(e)), None) is None:
-            raise InputError(str(errors[0]) if errors else "the logs hold no episode")
+        first: dict[str, str] = {}
+        episodes = self.episodes(lambda error: first.setdefault("error", str(error)))
+        if next(episodes, None) is None:
+            raise InputError(first.get("error", "the logs hold no episode"))

@@ -54,7 +54,7 @@ class Blame(Scorer):
     def score(self, episode: Episode, longest: int) -> Verdict:
         prompt, flags = self._case(episode)
         self._connect()
-        failures = set()
+        failures: set[str] = set()
 
         def on_track(step: int, asked: jax.Array) -> jax.Array:
             prompts = [prompt(turn) for turn in np.flatnonzero(asked).tolist()]

@@ -56,8 +56,9 @@ class Likelihood(Scorer):
         links = self._links(len(layout.turns))
         # Each is a prefix of one of the pairs, so the model reads nothing more.
         pairs += [layout.action_without(*link) for link in links]
+        contexts, targets = zip(*pairs, strict=True)
         scores, _ = score_and_count(
-            self._model.transformer, *zip(*pairs, strict=True), longest=longest
+            self._model.transformer, contexts, targets, longest=longest
         )
         worth, later = np.split(np.asarray(scores, float), [len(pairs) - len(links)])
         signs = [reading.sign for reading in layout.readings]

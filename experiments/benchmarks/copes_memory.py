@@ -36,11 +36,11 @@ def peak_kib(work: str) -> int:
     backbone, params = experiment.load_model()
     key, problems = experiment.inputs(Stream.TRAIN, task, 1, config.batch_size)
     if work == "play":
-        done = play(key, Policy(backbone.model(params)), task, problems, group_size=4)
+        policy = Policy(backbone.model(params))
+        jax.block_until_ready(play(key, policy, task, problems, group_size=4))
     else:
         state = trainer.init(key, backbone, params)
-        done = trainer.update(key, backbone, state, problems)
-    jax.block_until_ready(done)
+        jax.block_until_ready(trainer.update(key, backbone, state, problems))
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

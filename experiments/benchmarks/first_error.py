@@ -98,7 +98,7 @@ def accuracy(test: Chains, named: np.ndarray, suspect: np.ndarray) -> dict[str, 
 
 def baselines(test: Chains) -> dict[str, list[dict[str, float]]]:
     steps = test.mask.sum(-1)
-    guesses = {
+    guesses: dict[str, Any] = {
         "first step": [0 * steps],
         "second step": [np.minimum(steps - 1, 1)],
         "last step": [steps - 1],

@@ -64,7 +64,7 @@ def test_random_groups_match_a_slow_reference_and_keep_the_sign():
 def test_cases_that_reduce_to_grpo(gains, eligible, weight):
     actual = jax.jit(lapo_advantages)(REWARDS, gains, eligible, weight=weight)
     np.testing.assert_allclose(
-        actual.T, [grpo_advantages(REWARDS, ddof=0)] * 3, rtol=1e-6
+        actual.T, [grpo_advantages(REWARDS, ddof=0)] * 3, atol=1e-6
     )
 
 

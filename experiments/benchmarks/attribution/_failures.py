@@ -16,8 +16,9 @@ MAX_TOKENS = 4096
 
 def measure(source: Path, count: int, stored: Path) -> dict[str, Any]:
     """The commonest agent and step are those of the runs that are not measured."""
-    files = np.random.default_rng(0).permutation(sorted(source.glob("*/*.json")))
-    records = [json.loads(file.read_bytes()) for file in files]
+    files = sorted(source.glob("*/*.json"))
+    order = np.random.default_rng(0).permutation(len(files))
+    records = [json.loads(files[index].read_bytes()) for index in order]
     sample, rest = records[:count], records[count:]
     agents = collections.Counter(record["mistake_agent"] for record in rest)
     steps = collections.Counter(int(record["mistake_step"]) for record in rest)

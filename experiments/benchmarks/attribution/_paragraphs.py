@@ -69,7 +69,7 @@ def _cases(source: Path) -> Iterator[tuple[Episode, np.ndarray]]:
         chosen = gold + [others[i] for i in rng.permutation(len(others))[:2]]
         order = rng.permutation(_SIZE)
         turns = tuple(Turn(agent=chosen[i].title, action=chosen[i].text) for i in order)
-        asked = {"prompt": question.text, "task": question.text}
+        asked: dict[str, Any] = {"prompt": question.text, "task": question.text}
         yield Episode(kind="qa", turns=turns, gold=question.answers, **asked), order < 2
 
 
