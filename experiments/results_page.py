@@ -35,6 +35,7 @@ def page() -> str:
         "teams_text",
         "first_error",
         "copes_memory",
+        "attribution",
     )
     lines = (RESULTS / "qa_lapo.jsonl").read_text(encoding="utf-8").splitlines()
     figures = {name: read(name) for name in names}

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import re
+import unicodedata
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -123,7 +124,8 @@ def _all_labelled(pool: list[Solution]) -> bool:
 
 def _gist(problem: str) -> str:
     """Copies of a problem differ in their spaces and quotation marks."""
-    return re.sub(r"[\s'\"\u2018\u2019\u201c\u201d]", "", problem).casefold()
+    text = unicodedata.normalize("NFKC", problem)
+    return re.sub(r"[\s'\"\u2018\u2019\u201c\u201d]", "", text).casefold()
 
 
 def _read(name: str, files: tuple[str, ...]) -> list[Solution]:

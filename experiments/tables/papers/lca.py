@@ -35,7 +35,8 @@ TABLE = Table(
     notes=(
         "The arms train a reward model, not a policy. Success is naming a chain's "
         "first wrong step, or none. About half the chains have none, so "
-        "that is what a model that flags nothing scores.",
+        "that is what a model that flags nothing scores. **In so few updates only the "
+        "oracle does better**, so the findings rank models that are all weak.",
         "The oracle is trained on every step's true label.",
     ),
 )
