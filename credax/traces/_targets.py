@@ -37,7 +37,8 @@ class Target(NamedTuple):
 
 def choose_target(episode: Episode, name: str) -> Target:
     if name == "auto":
-        name = "gold" if episode.gold else "answer"
+        gold = "question_and_gold" if episode.kind == "qa" else "gold"
+        name = gold if episode.gold else "answer"
     if name == "question_and_gold" and episode.kind != "qa":
         raise Unusable("not a question with paragraphs")
     if name in ("gold", "question_and_gold", "contrast"):

@@ -114,8 +114,9 @@ def test_paragraphs_explain_the_question_and_its_answer(tiny_checkpoint):
 
     record = {"question": QUESTION, "answer": "Wend"}
     record["context"] = [[title, [text]] for title, text in paragraphs]
-    options = {"target": "question_and_gold", "model": tiny_checkpoint}
-    [row] = iter(attribute([record], **options))  # Outlives what it iterates over.
+    # The iterator outlives what it iterates over.
+    [row] = iter(attribute([record], model=tiny_checkpoint))
+    assert row["target"] == {"kind": "question_and_gold", "text": "Wend"}
     expected = [worth(paragraphs) - worth([other]) for other in paragraphs[::-1]]
     assert_allclose(credit(row), expected, atol=5e-4)
 
