@@ -99,6 +99,21 @@ def test_a_questions_turns_are_its_paragraphs():
     assert (episode.prompt, episode.gold) == (record["question"], (record["answer"],))
 
 
+def test_a_decompositions_turns_are_its_innermost_steps():
+    ages = [{"question": "Age of Ash?", "answer": 4}, {"question": "Of Elm?"}]
+    steps = [
+        {"question": "Which mills?", "answer": ["Ash", "Elm"], "decomposition": []}
+    ]
+    steps.append({"question": "Ages?", "answer": {"Ash": 4}, "decomposition": ages})
+    record = {"question": "Old?", "answer": {"Ash": False, "Elm": [True, 9]}}
+    episode = one(record | {"decomposition": steps})
+    assert (episode.prompt, episode.gold) == ("Old?", ("Ash: no; Elm: yes, 9",))
+    actions = ["Which mills? Ash, Elm", "Age of Ash? 4", "Of Elm?"]
+    assert [turn.action for turn in episode.turns] == actions
+    with pytest.raises(ValueError, match="needs a 'question'"):
+        one(record | {"decomposition": ["Which mills?"]})
+
+
 def test_fields_can_be_named():
     said = [{"who": "user", "said": "Hi"}, {"who": "ai", "said": 42}]
     record = {"run": {"log": said}, "labels": [{"answer": 7.0}], "pay": " 0.5"}
@@ -247,6 +262,7 @@ def test_ten_times_the_lines_take_no_more_memory(tmp_path):
         "hotpotqa": 537,
         "2wikimultihopqa": 545,
         "musique": 310,
+        "fanoutqa": 241,
         "who_and_when": 136,
         "tau_bench": 160,
         "agentprocessbench": 195,

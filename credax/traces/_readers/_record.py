@@ -7,6 +7,7 @@ from credax._options import InputError
 from credax.tasks._qa._questions import _question
 from credax.traces._episode import Episode, Turn
 from credax.traces._readers._chat import is_chat, read_chat, text_of
+from credax.traces._readers._decomposition import read_decomposition
 from credax.traces._readers._fields import Fields, parsed
 from credax.traces._readers._tagged import is_tagged, read_tagged
 
@@ -24,6 +25,8 @@ def shape_of(record: Any, fields: Fields) -> str | None:
         for name in ("context", "paragraphs", "metadata")
     ):
         return "paragraphs"
+    if isinstance(record, dict) and record.get("decomposition"):
+        return "decomposition"
     return None
 
 
@@ -38,6 +41,8 @@ def read_record(record: Any, fields: Fields) -> Episode:
             episode = read_tagged(fields.find(record, "rollout"), prompt)
         case "paragraphs":
             episode = _paragraphs(record, gold)
+        case "decomposition":
+            episode = read_decomposition(record, fields)
         case _:
             has = list(record) if isinstance(record, dict) else record
             raise InputError(
