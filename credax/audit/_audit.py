@@ -18,7 +18,7 @@ from credax.judges import ExactJudge
 from credax.methods import Method
 from credax.methods._registry import check_fit
 from credax.rollout import Enumerated
-from credax.training import Config, LossConfig, ModelConfig, WarmStartConfig
+from credax.training import Config, LossConfig, MeshConfig, ModelConfig, WarmStartConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._progress import Progress
 from credax.training._trainer import Trainer
@@ -138,6 +138,7 @@ def audit(
         "method": "monte_carlo",
         "method_options": {},
         "loss": loss,
+        "mesh": MeshConfig(),
     }
     experiment = Experiment(dataclasses.replace(config, **changes))
     task = Enumerated(experiment.task, prompts, seed=config.seed)

@@ -12,7 +12,8 @@ from absl import flags
 
 import credax
 from credax._options import InputError, check_choice
-from credax.cli import _attribute, _audit, _display
+from credax._processes import is_first
+from credax.cli import _attribute, _audit, _display, _distributed
 from credax.cli._config import read_config_file, resolve, split_overrides
 from credax.cli._plot import save_plot
 from credax.training import load_run, train
@@ -33,9 +34,11 @@ def _train_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool(
         "print_config", False, "Print the config instead of training.", values
     )
+    _distributed.define_flags(values)
 
 
 def _train(values: flags.FlagValues, overrides: Overrides) -> None:
+    _distributed.join(values)
     config = resolve(
         {} if values.config is None else read_config_file(values.config), overrides
     )
@@ -46,6 +49,8 @@ def _train(values: flags.FlagValues, overrides: Overrides) -> None:
         return
     run = train(config, values.workdir, cache_dir=values.cache_dir)
     trajectory, credit = run.explain()
+    if not is_first():
+        return
     _display.show_curve(run)
     _display.show_episodes(run, trajectory, credit)
     print(f"\nPlot: {save_plot(run, trajectory, credit)}")
@@ -62,6 +67,7 @@ def _eval(values: flags.FlagValues, overrides: Overrides) -> None:
     for name in overrides:
         check_choice("section for eval", name.partition(".")[0], _EVAL_SECTIONS)
     stored = dataclasses.asdict(Workdir(values.workdir).read_config())
+    del stored["mesh"]
     run = load_run(values.workdir, config=resolve(stored, overrides))
     _display.show_evaluation(run, run.evaluate())
     if values.show:
@@ -92,6 +98,7 @@ class _Command(NamedTuple):
 
 _EVAL_SECTIONS = (
     "eval",
+    "mesh",
     "seed",
     "group_size",
     "task_options",

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
 from flax import nnx
 
+from credax._devices import put_weight
 from credax._options import InputError
 from credax.models._config import TransformerConfig
 from credax.models._hf_config import from_hf, to_hf
@@ -124,7 +124,7 @@ def load_weights(
                     "does not fit config.json"
                 )
             loaded[path] = variable.replace(
-                jax.device_put(weight.astype(config.dtype, "C"))
+                put_weight(weight.astype(config.dtype, "C"))
             )
         elif name == "lm_head.weight":
             tied_copy = tensor

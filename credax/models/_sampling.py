@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from credax._devices import split_rows
 from credax._options import check_range
 from credax.models._layers import KeyValues
 from credax.models._stopping import STOPPED, StopRule
@@ -44,10 +45,16 @@ def empty_cache(model: Transformer, rows: int, length: int) -> Cache:
     config = model.config
     shape = (rows, config.num_kv_heads, length, config.head_dim)
     layers = [
-        KeyValues(jnp.zeros(shape, config.dtype), jnp.zeros(shape, config.dtype))
+        KeyValues(_zeros(shape, config.dtype), _zeros(shape, config.dtype))
         for _ in range(config.num_layers)
     ]
     return Cache(layers, jnp.zeros(rows, jnp.int32))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _zeros(shape: tuple[int, ...], dtype: str) -> jax.Array:
+    """Compiled, so that no device ever holds all the rows."""
+    return split_rows(jnp.zeros(shape, dtype))
 
 
 @functools.partial(jax.jit, static_argnames=("max_tokens", "temperature", "chunk_size"))
@@ -160,4 +167,4 @@ def _read(
     mask = jnp.arange(capacity) <= positions[..., None]
     slots = jnp.where(offsets < count[:, None], positions, capacity)
     hidden, layers = model._run(chunk, positions, mask, cache.layers, slots)
-    return hidden, Cache(layers, cache.length + count)
+    return hidden, Cache(split_rows(layers), cache.length + count)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from credax._devices import split_rows, whole
 from credax._options import InputError, check_range
 from credax.models._layers import KeyValues
 from credax.models._prefix_tree import PrefixTree, TreeBlock, blocks, build_tree
@@ -168,12 +169,12 @@ def _read_block(
 ) -> tuple[jax.Array, list[KeyValues]]:
     tokens, depth, slots, mask = (jnp.asarray(part)[None] for part in block)
     hidden, cache = model._run(tokens, depth, mask, cache, slots, outputs)
-    return hidden[0], cache
+    return whole((hidden[0], cache))
 
 
 @jax.jit
 def _read_head(model: Transformer, hidden: jax.Array, labels: jax.Array) -> jax.Array:
-    return pick(model.log_probs(hidden), labels)
+    return whole(pick(model.log_probs(split_rows(hidden)), labels))
 
 
 def score_rows(model: Transformer, contexts: Tokens, targets: Tokens) -> jax.Array:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from credax._devices import whole
 from credax.models._transformer import Transformer
 from credax.trajectory import Trajectory
 
@@ -26,7 +27,7 @@ def step_features_on_host(model: Transformer, episodes: Trajectory) -> jax.Array
     """The same, an episode at a time and without most of its padding."""
     features = np.zeros((*episodes.turn_mask.shape, model.config.width), np.float32)
     for index in np.ndindex(episodes.truncated.shape):
-        features[index] = step_features(model, episodes[index]._trimmed(_BUCKET))
+        features[index] = whole(step_features(model, episodes[index]._trimmed(_BUCKET)))
     return jnp.asarray(features)
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike
 
+from credax._devices import split_rows
 from credax._options import InputError
 from credax.models._config import TransformerConfig
 from credax.models._layers import Block, KeyValues, Layout, RMSNorm, einsum
@@ -94,9 +95,11 @@ class Transformer(nnx.Module):
         for index, block in enumerate(self.layers):
             if index == config.num_layers - 1:
                 layout = layout._replace(mask=mask[:, :outputs])
+            # The scorer has one row, whose tokens are then dealt out.
+            x = split_rows(x, axes=2)
             x, seen = run(block, x, layout, cache[index] if cache else None)
             written.append(seen)
-        return self.norm(x.astype(jnp.float32)), written
+        return self.norm(split_rows(x, axes=2).astype(jnp.float32)), written
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         """The output head, in float32: `[..., width]` to `[..., V]`."""

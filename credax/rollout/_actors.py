@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
+from credax._devices import whole
 from credax.models import Cache, empty_cache, sample
 from credax.models._sampling import catch_up
 from credax.rollout._policy import Policy
@@ -92,6 +93,8 @@ class PolicyActor(NamedTuple):
                     else result.cache
                 )
             written = where(theirs, result[:2], written) if written else result[:2]
+        if not self.task.jittable:
+            written = whole(written)
         return memory, written[0], written[1]
 
     @property

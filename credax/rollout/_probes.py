@@ -1,5 +1,6 @@
 """What a method may ask of the current policy and task."""
 
+import operator
 from collections.abc import Callable
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from credax._options import InputError
+from credax._processes import once
 from credax.judges import Criterion, ExactJudge, Judge, Verdicts
 from credax.rollout._branches import fork, replay
 from credax.rollout._counterfactuals import answer_context
@@ -167,7 +169,12 @@ class Probes:
             where: The turns to ask about, `[B, G, T]`; by default all that were played.
         """
         asked = trajectory.turn_mask & jnp.asarray(where, bool)
-        verdicts = self._judge.decide(key, self.task, trajectory, criterion, asked)
+
+        def decide(key: jax.Array, episodes: Trajectory, asked: jax.Array) -> Verdicts:
+            return self._judge.decide(key, self.task, episodes, criterion, asked)
+
+        call = operator.call if self.task.jittable else once
+        verdicts = call(decide, key, trajectory, asked)
         self.spend("judge", verdicts.tokens)
         for name, count in verdicts.counts.items():
             self.judge_counts[name] = self.judge_counts.get(name, 0) + jnp.asarray(

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from credax._devices import whole
 from credax.models import Transformer
 from credax.models._scoring import score_and_count, score_rows
 from credax.rollout._policy import Policy
@@ -77,7 +78,7 @@ def _log_prob(
     policy: Policy, episodes: Trajectory, limit: int, roles: tuple[int, ...]
 ) -> jax.Array:
     scores = policy.score_actions(episodes, max_actions=limit, roles=roles)
-    return jax.lax.stop_gradient(scores.log_prob)
+    return whole(jax.lax.stop_gradient(scores.log_prob))
 
 
 @functools.partial(jax.jit, static_argnames="temperature")
@@ -97,4 +98,4 @@ def next_token_probs(
         return jnp.exp(log_probs[options])
 
     at_once = max(_TOKENS_AT_ONCE // contexts.ids.shape[-1], 1)
-    return jax.lax.map(one, (contexts, legal), batch_size=at_once)
+    return whole(jax.lax.map(one, (contexts, legal), batch_size=at_once))

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import jax
 import numpy as np
 
+from credax._processes import once
 from credax.models._pretrained import Tokenizer
 from credax.tasks._recording import Recording
 from credax.tasks._task import Task
@@ -48,7 +49,7 @@ class TextTask(Task):
     def batched(
         self, function: Callable[..., Any], active: jax.Array | None = None
     ) -> Callable[..., Any]:
-        def run(*arguments: Any) -> Any:
+        def run(active: jax.Array | None, *arguments: Any) -> Any:
             on_host = jax.device_get(arguments)
             everyone = range(len(jax.tree.leaves(on_host)[0]))
             chosen = everyone if active is None else np.flatnonzero(active).tolist()
@@ -61,9 +62,9 @@ class TextTask(Task):
             results = {i: function(*call) for i, call in calls.items()}
             filler = next(iter(results.values()))
             rows = [results.get(i, filler) for i in everyone]
-            return jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *rows))
+            return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
 
-        return run
+        return functools.partial(once, run, active)
 
     @functools.cached_property
     def _recording(self) -> Recording:

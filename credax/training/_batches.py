@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from credax._devices import device_count
 from credax.tasks import Task
 from credax.trajectory import Trajectory
 
@@ -35,7 +36,7 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class MicroBatches:
-    """Runs a function over a batch, `size` episodes at a time; 0 takes them all.
+    """Runs a function over a batch, `size` episodes a device; 0 takes them all.
 
     Token tasks scan inside `jit`. Text tasks loop on the host, where each micro-batch
     can shed its padding.
@@ -80,8 +81,11 @@ class MicroBatches:
 
     def _split(self, batch: Batch) -> Batch:
         # A method that collects its own rollouts may return any number of them.
-        total = len(batch.episodes.tokens)
-        size = max(n for n in range(1, (self.size or total) + 1) if total % n == 0)
+        total, devices = len(batch.episodes.tokens), device_count()
+        sizes = range(1, (self.size * devices or total) + 1)
+        size = max(
+            (n for n in sizes if total % n == 0), key=lambda n: (n % devices == 0, n)
+        )
         return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
 
     def _on_host(self, parts: Batch) -> list[Batch]:

@@ -144,6 +144,17 @@ class EvalConfig:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
+class MeshConfig:
+    """Episodes are dealt out over `data * fsdp` devices, and weights over `fsdp`."""
+
+    data: int = 1
+    fsdp: int = 1
+
+    def __post_init__(self) -> None:
+        check_fields(self, "mesh.", data=0, fsdp=1)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
     """One training run. The defaults train LAPO on `hops`, from scratch."""
 
@@ -167,6 +178,7 @@ class Config:
     roles: RolesConfig = RolesConfig()
     warm_start: WarmStartConfig = WarmStartConfig()
     eval: EvalConfig = EvalConfig()
+    mesh: MeshConfig = MeshConfig()
 
     def __post_init__(self) -> None:
         check_range("seed", self.seed, 0, 2**31 - 1)

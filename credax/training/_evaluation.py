@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from credax._devices import whole
 from credax.rollout import Policy, Probes, coalition_returns, play
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import jit_if_possible
@@ -68,7 +69,7 @@ def make_evaluator(
         policy: Policy, seeded: Experiment = experiment
     ) -> dict[str, np.ndarray]:
         results = [
-            compiled(policy, *seeded.inputs(Stream.EVAL, task, batch, size))
+            whole(compiled(policy, *seeded.inputs(Stream.EVAL, task, batch, size)))
             for batch in range(batches)
         ]
         return jax.tree.map(

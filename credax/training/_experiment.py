@@ -11,12 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from credax._devices import split_weights
 from credax._functions import with_names
 from credax._options import (
     InputError,
     find_class,
     from_mapping,
 )
+from credax._processes import once
 from credax.judges import ExactJudge, Judge, LocalJudge, OpenAIJudge, RewardModelJudge
 from credax.methods import Method
 from credax.methods._registry import check_fit, make_method, methods_that_fit
@@ -45,6 +47,7 @@ from credax.tasks import (
 )
 from credax.training._config import Config, RolesConfig
 from credax.training._memory import check_memory
+from credax.training._mesh import check_mesh, on_mesh
 from credax.training._roles import check_roles
 
 TASKS: dict[str, type[Task]] = {
@@ -189,6 +192,7 @@ class Experiment:
                 f"{spec.vocab_size} token ids, but {config.model.pretrained} has "
                 f"{shape.max_positions} and {shape.vocab_size}"
             )
+        check_mesh(config)
         check_memory(config, shape, spec, backward=not method._estimates_gradient)
         self.config = dataclasses.replace(
             config,
@@ -210,10 +214,16 @@ class Experiment:
         return bool(self.method.criteria or (self.weigher and self.weigher.criteria))
 
     def connect(self) -> None:
-        """Tries any server or further model that training will need."""
-        self.task._connect()
-        if self.asks_judge:
-            self.judge._connect()
+        """Tries any server, and loads any further model, where it will be used."""
+
+        def connect() -> None:
+            self.task._connect()
+            if self.asks_judge:
+                self.judge._connect()
+
+        # A token task's judge is compiled into the update of every process.
+        with jax.set_mesh(None) if self.task.jittable else on_mesh(self.config.mesh):
+            once(connect)
 
     def with_default_options(self) -> Config:
         return dataclasses.replace(
@@ -267,7 +277,7 @@ class Experiment:
             )
         if options.score_head:
             model = with_score_head(model)
-        return split_model(model, head_only=options.head_only)
+        return split_weights(split_model(model, head_only=options.head_only))
 
 
 def _check_update(config: Config, method: Method) -> None:

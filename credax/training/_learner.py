@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from credax._devices import split_weights, whole
 from credax._options import InputError
 from credax.models._parameters import Backbone, Params
 from credax.rollout._policy import Policy, policy_of
@@ -45,9 +46,8 @@ class Learner:
     plain: bool = False
 
     def init(self, params: Params) -> LearnerState:
-        return LearnerState(
-            params, make_optimizer(self.config, self.plain).init(params), jnp.int32(0)
-        )
+        moments = make_optimizer(self.config, self.plain).init(params)
+        return split_weights(LearnerState(params, moments, jnp.int32(0)))
 
     def step(
         self,
@@ -98,7 +98,7 @@ class Learner:
 
     @functools.partial(jax.jit, static_argnums=0)
     def _log_probs(self, backbone: Backbone, params: Params, batch: Batch) -> jax.Array:
-        return self._score(backbone, params, batch).log_prob
+        return whole(self._score(backbone, params, batch).log_prob)
 
     @functools.partial(jax.jit, static_argnums=0)
     def _gradients(
@@ -108,7 +108,7 @@ class Learner:
             value, metrics = self.objective(self._score(backbone, params, batch), batch)
             return value, metrics | {"loss": value}
 
-        return jax.grad(loss, has_aux=True)(params)
+        return split_weights(jax.grad(loss, has_aux=True)(params))
 
     @functools.partial(jax.jit, static_argnums=0)
     def _apply(
@@ -132,7 +132,7 @@ class Learner:
 
         # Testing each array instead of the norm makes XLA compile for many minutes.
         norm = optax.tree.norm(gradients)
-        return jax.lax.cond(jnp.isfinite(norm), descend, skip), norm
+        return split_weights(jax.lax.cond(jnp.isfinite(norm), descend, skip)), norm
 
 
 def make_optimizer(

@@ -1,5 +1,6 @@
 """The training loop: warm start, updates, evaluation, logging and checkpoints."""
 
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import jax
 
 from credax._options import InputError
+from credax._processes import is_first, once
 from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
 from credax.rollout._policy import policy_of
@@ -15,6 +17,7 @@ from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import check_progress
+from credax.training._mesh import on_mesh
 from credax.training._metrics import MetricsLog
 from credax.training._pool import PoolFilter
 from credax.training._progress import Progress
@@ -34,8 +37,8 @@ def train(
     """Trains a policy, or carries on with the run that `workdir` holds.
 
     Args:
-        config: What to train. Only `steps`, `checkpoint_every` and how servers are
-            reached may differ from the config of a run that is resumed.
+        config: What to train. Only `steps`, `checkpoint_every`, `mesh` and how servers
+            are reached may differ from the config of a run that is resumed.
         workdir: For the config, metrics and checkpoints; by default a folder under
             `runs/` that is named after the config.
         cache_dir: Where warm starts are shared between runs; by default
@@ -47,49 +50,60 @@ def train(
     """
     experiment = Experiment(config)
     experiment.check()
-    config, defaults = experiment.config, experiment.with_default_options()
-    folder = Workdir(default_workdir(config, defaults) if workdir is None else workdir)
-    folder.check_config(config, defaults)
-    cache = cache_folder(cache_dir, config.warm_start)
-    experiment.connect()
-    backbone, params = experiment.load_model()
-    fingerprints = {
-        "data": experiment.task.fingerprint,
-        "base_model": digest(backbone.frozen),
-    }
-    progress = Progress(quiet)
-
-    with folder.locked():
-        folder.check_config(config, defaults)  # Another run may have come first.
-        folder.check_fingerprints(**fingerprints)
-        with Checkpoints(folder.checkpoints, read_only=True) as existing:
-            done = existing.latest()
-        if done is not None:
-            folder.check_step(done, config.steps)
-        folder.record(config, **fingerprints)
+    config, progress = experiment.config, Progress(quiet or not is_first())
+    defaults = experiment.with_default_options()
+    with on_mesh(config.mesh), contextlib.ExitStack() as held:
+        if workdir is None:
+            workdir = once(lambda: default_workdir(config, defaults))
+        folder = Workdir(workdir)
+        folder.check_config(config, defaults)
+        cache = cache_folder(cache_dir, config.warm_start)
+        experiment.connect()
+        backbone, params = experiment.load_model()
+        done = _claim(folder, experiment, backbone, held)
         progress.say(f"training {config.method} on {config.task} in {folder.path}")
         if config.judge != "exact" and not experiment.asks_judge:
             progress.say(f"with these options {config.method} asks no judge")
 
-        next_step = 0 if done is None else done + 1
-        with (
-            Checkpoints(folder.checkpoints) as checkpoints,
-            MetricsLog(folder.metrics, folder.tensorboard, next_step) as log,
-        ):
-            loop = _Loop(experiment, backbone, checkpoints, log, progress)
-            state = (
-                loop.begin(params, cache) if done is None else loop.resume(params, done)
-            )
-            del params  # Under full fine-tuning, a whole copy of the model.
-            for step in progress.track("updates", done or 0, config.steps):
-                try:
-                    state = loop.advance(state, step)
-                except InputError as error:
-                    loop.save(state, step - 1)
-                    raise InputError(
-                        f"{error}; step {step - 1} is checkpointed"
-                    ) from error
+        checkpoints, log = held.enter_context(Checkpoints(folder.checkpoints)), None
+        if is_first():
+            next_step = 0 if done is None else done + 1
+            log = MetricsLog(folder.metrics, folder.tensorboard, next_step)
+            held.enter_context(log)
+        loop = _Loop(experiment, backbone, checkpoints, log, progress)
+        state = loop.begin(params, cache) if done is None else loop.resume(params, done)
+        del params  # Under full fine-tuning, a whole copy of the model.
+        for step in progress.track("updates", done or 0, config.steps):
+            try:
+                state = loop.advance(state, step)
+            except InputError as error:
+                loop.save(state, step - 1)
+                raise InputError(f"{error}; step {step - 1} is checkpointed") from error
     return Run(experiment, folder, config.steps, backbone, state)
+
+
+def _claim(
+    folder: Workdir,
+    experiment: Experiment,
+    backbone: Backbone,
+    held: contextlib.ExitStack,
+) -> int | None:
+    """Locks the folder for this run, and gives the step of its checkpoint."""
+    config = experiment.config
+    fingerprints = {
+        "data": experiment.task.fingerprint,
+        "base_model": digest(backbone.frozen),
+    }
+    once(lambda: held.enter_context(folder.locked()))
+    # Another run may have come first.
+    folder.check_config(config, experiment.with_default_options())
+    folder.check_fingerprints(**fingerprints)
+    with Checkpoints(folder.checkpoints, read_only=True) as existing:
+        done = once(existing.latest)
+    if done is not None:
+        once(lambda: folder.check_step(done, config.steps))
+    once(lambda: folder.record(config, **fingerprints))
+    return done
 
 
 class _Loop:
@@ -98,7 +112,7 @@ class _Loop:
         experiment: Experiment,
         backbone: Backbone,
         checkpoints: Checkpoints,
-        log: MetricsLog,
+        log: MetricsLog | None,
         progress: Progress,
     ):
         self.experiment, self.config = experiment, experiment.config
@@ -153,7 +167,8 @@ class _Loop:
 
     def save(self, state: TrainState, step: int) -> None:
         if self.checkpoints.latest() != step:
-            self.log.sync()
+            if self.log:
+                self.log.sync()
             self.checkpoints.save(step, state)
 
     def _init(self, params: Params) -> TrainState:
@@ -173,7 +188,8 @@ class _Loop:
             start = time.perf_counter()
             metrics |= self._evaluate(state.learner.params, "eval", f"step {step}")
             seconds["eval"] = time.perf_counter() - start
-        self.log.write(step, metrics, seconds)
+        if self.log:
+            self.log.write(step, metrics, seconds)
         if last or step % self.config.checkpoint_every == 0:
             self.save(state, step)
 

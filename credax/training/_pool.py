@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from credax._devices import whole
 from credax._options import InputError
 from credax.models._parameters import Backbone
 from credax.training._learner import jit_if_possible
@@ -37,11 +38,11 @@ class PoolFilter:
         progress.say(f"{config.method} kept {kept.sum()} of {size} problems")
         tokens = sum(int(spent) for _, spent in results)
         counts = {"pool/kept": int(kept.sum()), "tokens/filter": tokens}
-        return state._replace(pool=jnp.asarray(kept)), counts
+        return state._replace(pool=whole(jnp.asarray(kept))), counts
 
     def _select(
         self, key: jax.Array, backbone: Backbone, state: TrainState, problems: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         probes = self._trainer.probes(backbone, state, problems)
         verdicts = jnp.asarray(self._trainer.method.select(key, probes), bool)
-        return verdicts, sum(probes.tokens.values(), jnp.int32(0))
+        return whole(verdicts), sum(probes.tokens.values(), jnp.int32(0))

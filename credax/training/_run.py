@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from credax._devices import split_weights
 from credax._options import InputError, check_range
+from credax._processes import local_copy, once
 from credax.methods import Credit, Method
 from credax.models import save_pretrained
 from credax.models._parameters import Backbone, digest, with_own_copies
@@ -19,10 +21,11 @@ from credax.rollout._policy import policy_of
 from credax.tasks import Task
 from credax.tasks._tools._template import with_tools
 from credax.training._checkpoints import Checkpoints, part_of
-from credax.training._config import Config
+from credax.training._config import Config, MeshConfig
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import LearnerState, jit_if_possible
+from credax.training._mesh import on_mesh
 from credax.training._metrics import read_metrics
 from credax.training._trainer import TrainState, init_method
 from credax.training._workdir import Workdir
@@ -64,13 +67,16 @@ class Run:
 
     def evaluate(self) -> dict[str, np.ndarray]:
         """Plays the held-out episodes of `config.eval`, giving each one's metrics."""
-        return make_evaluator(self._experiment)(self.policy)
+        with on_mesh(self.config.mesh):
+            return make_evaluator(self._experiment)(self.policy)
 
     def explain(self, problems: int = 1) -> tuple[Trajectory, Credit]:
         """Plays a group on each of some held-out problems, and assigns its credit."""
         check_range("problems", problems, 1)
         experiment, task = self._experiment, self.task.held_out
         experiment.check_method(self.task)
+        if task.jittable:
+            experiment.connect()
 
         def explain(policy: Policy, state: Any) -> tuple[Trajectory, Credit]:
             collect_key, credit_key = jax.random.split(experiment.key(Stream.EVAL))
@@ -89,17 +95,21 @@ class Run:
                 credit, metrics=credit.metrics | counts
             )
 
-        # What `Method.prepare` added belongs to the training task.
-        blank = init_method(experiment.key(Stream.METHOD), self.method, self.policy)
-        state = part_of(self._method_state, blank)
-        return jit_if_possible(task, explain)(self.policy, state)
+        with on_mesh(self.config.mesh):
+            # What `Method.prepare` added belongs to the training task.
+            blank = init_method(experiment.key(Stream.METHOD), self.method, self.policy)
+            state = part_of(self._method_state, blank)
+            return local_copy(jit_if_possible(task, explain)(self.policy, state))
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes the policy to a new or empty folder, for `transformers` to load.
 
         A role with its own weights goes into a subfolder, such as `role1`.
         """
-        folder = Path(folder).expanduser()
+        with on_mesh(self.config.mesh):
+            once(self._export, self.policy, Path(folder).expanduser())
+
+    def _export(self, policy: Policy, folder: Path) -> None:
         if folder.exists() and any(folder.iterdir()):
             raise InputError(f"{folder} is not empty; export to a new folder")
         tokenizer = self._experiment.tokenizer
@@ -107,8 +117,8 @@ class Run:
             tokenizer = word_tokenizer(self.task.vocabulary)
         elif self.config.task == "tools":
             tokenizer = with_tools(tokenizer, self.config.task_options["chat_template"])
-        save_pretrained(self.policy.model, tokenizer, folder)
-        for role, model in self.policy.own.items():
+        save_pretrained(policy.model, tokenizer, folder)
+        for role, model in policy.own.items():
             save_pretrained(model, tokenizer, folder / f"role{role}")
 
 
@@ -118,12 +128,15 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
     Args:
         workdir: A folder that `train` wrote.
         config: Replaces the stored config, say to evaluate on other files. It must
-            describe the same model.
+            describe the same model. Without it, the policy is on one device.
     """
     folder = Workdir(workdir)
     stored = folder.read_config()
-    experiment = Experiment(config or stored)
-    with Checkpoints(folder.checkpoints, read_only=True) as checkpoints:
+    experiment = Experiment(config or dataclasses.replace(stored, mesh=MeshConfig()))
+    with (
+        on_mesh(experiment.config.mesh),
+        Checkpoints(folder.checkpoints, read_only=True) as checkpoints,
+    ):
         if (step := checkpoints.latest()) is None:
             raise InputError(f"{folder.path} has no checkpoint yet")
         backbone, params = experiment.load_model()
@@ -133,6 +146,5 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
         method = init_method(experiment.key(Stream.METHOD), experiment.method, policy)
         # The optimiser and the reference policy stay on disk.
         needed = TrainState(LearnerState(params, (), jnp.int32(0)), None, method)
-        return Run(
-            experiment, folder, step, backbone, checkpoints.restore(step, needed)
-        )
+        state = checkpoints.restore(step, split_weights(needed))
+    return Run(experiment, folder, step, backbone, state)

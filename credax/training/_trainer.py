@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from credax._devices import split_weights
 from credax.judges import Judge
 from credax.losses import kl_penalty
 from credax.methods import Credit, Method
@@ -89,11 +90,12 @@ class Trainer:
         start = TrainState(self.learner.init(params), reference, state)
         probes = self.probes(backbone, start, jnp.zeros(self.config.batch_size, int))
         size = self.task.spec.num_problems
-        return start._replace(
+        start = start._replace(
             method=self.method.prepare(state, probes),
             pool=jnp.ones(size, bool) if self.method.filters_pool else None,
             updates=jnp.int32(0) if roles.frozen or roles.alternate else None,
         )
+        return split_weights(start)
 
     def collect(
         self, key: jax.Array, backbone: Backbone, state: TrainState, problems: jax.Array
@@ -167,7 +169,8 @@ class Trainer:
         )
         train = jax.tree.map(lambda *values: jnp.array(values).mean(), *reports)
         metrics = _under(train=train) | experience.metrics
-        return state._replace(learner=learner, method=method_state), metrics
+        state = state._replace(learner=learner, method=method_state)
+        return split_weights(state), metrics
 
     def _gradients(
         self, backbone: Backbone, state: Any, params: Params, experience: Experience

@@ -1,5 +1,6 @@
 """Supervised learning on a task's demonstrations, cached by what determines it."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -10,7 +11,9 @@ import filelock
 import jax
 
 import credax
+from credax._devices import device_count, whole
 from credax._environment import cache_root
+from credax._processes import once
 from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
 from credax.rollout import Policy, Probes, demonstrate
@@ -19,6 +22,7 @@ from credax.training._checkpoints import Checkpoints
 from credax.training._config import WarmStartConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._learner import Learner, check_progress, jit_if_possible
+from credax.training._mesh import mesh_shape
 from credax.training._objectives import Metrics, imitation_loss, token_weights
 from credax.training._progress import Progress
 
@@ -72,15 +76,17 @@ def warm_start(
             progress.say(f"warm start, step {step}: {failures}")
         return demonstrations
 
-    name = _cache_key(experiment, backbone.frozen | params, batch(1))
+    name = _cache_key(experiment, backbone.frozen | params, whole(batch(1)))
     folder = cache / "warm_start" / name
     folder.mkdir(parents=True, exist_ok=True)
-    # Runs that share a warm start wait for the first to finish it.
-    with (
-        filelock.FileLock(folder.with_suffix(".lock")),
-        Checkpoints(folder) as checkpoints,
-    ):
-        state, done = learner.init(params), checkpoints.latest() or 0
+    with contextlib.ExitStack() as held:
+
+        def wait_for_other_runs() -> None:
+            held.enter_context(filelock.FileLock(folder.with_suffix(".lock")))
+
+        once(wait_for_other_runs)
+        checkpoints = held.enter_context(Checkpoints(folder))
+        state, done = learner.init(params), once(checkpoints.latest) or 0
         if done:
             state = checkpoints.restore(done, state)
             progress.say(
@@ -109,6 +115,8 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
             first_batch.episodes.tokens.tolist(),
         ],
     ]
+    if device_count() > 1:  # Sums are rounded in another order.
+        ingredients.append([mesh_shape(experiment.config.mesh)])
     if experiment.weigher:
         judge = [config["judge"], config["judge_options"].get("model")]
         scores = first_batch.per_token["weights"].tolist()

@@ -20,11 +20,14 @@ from credax.training._checkpoints import FORMAT_VERSION, check_format
 from credax.training._config import Config
 from credax.training._metrics import read_metrics
 
-# These change when a run stops or saves, or how it reaches a server; not its results.
+# These change when a run stops or saves, where it runs, or how it reaches a server;
+# not its results.
 _FREE = (
     "steps",
     "checkpoint_every",
     "warm_start.checkpoint_every",
+    "mesh.data",
+    "mesh.fsdp",
     "task_options.retriever_url",
     "task_options.retriever_timeout",
     "judge_options.url",

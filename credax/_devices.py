@@ -1,0 +1,72 @@
+"""How arrays lie on the mesh of a run. Without one, every function changes nothing.
+
+These only constrain layouts, so no result depends on them but for rounding. XLA adds
+the communication.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+AXES = ("data", "fsdp")
+
+T = TypeVar("T")
+
+
+def device_count() -> int:
+    """The size of the mesh. One that a user's own program has set is left alone."""
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh.size if mesh.axis_names == AXES and mesh.are_all_axes_auto else 1
+
+
+def split_rows(tree: T, axes: int = 1) -> T:
+    """Deals out the first of so many leading `axes` that the devices divide."""
+
+    def layout(shape: tuple[int, ...]) -> PartitionSpec | None:
+        for axis, size in enumerate(shape[:axes]):
+            if size % device_count() == 0:
+                return PartitionSpec(*[None] * axis, AXES)
+        return None
+
+    return _constrain(tree, layout)
+
+
+def split_weights(tree: T) -> T:
+    """Cuts each matrix along `fsdp`; other arrays are whole on every device."""
+    return _constrain(tree, weight_layout)
+
+
+def whole(tree: T) -> T:
+    """A copy on every device, so that each process can read it."""
+    return _constrain(tree, lambda shape: PartitionSpec())
+
+
+def put_weight(weight: np.ndarray) -> jax.Array:
+    """Sends each device its part alone, so that none needs room for the model."""
+    if device_count() == 1:
+        return jax.device_put(weight)
+    sharding = NamedSharding(jax.sharding.get_mesh(), weight_layout(weight.shape))
+    return jax.make_array_from_callback(weight.shape, sharding, weight.__getitem__)
+
+
+def weight_layout(shape: tuple[int, ...]) -> PartitionSpec:
+    parts = jax.sharding.get_abstract_mesh().shape["fsdp"]
+    divisible = [axis for axis, size in enumerate(shape) if size % parts == 0]
+    if len(shape) < 2 or not divisible:
+        return PartitionSpec()
+    return PartitionSpec(*[None] * max(divisible, key=shape.__getitem__), "fsdp")
+
+
+# Compiled, so that it also takes an array that was made before the mesh.
+_lay_out = jax.jit(jax.lax.with_sharding_constraint, static_argnums=1)
+
+
+def _constrain(tree: T, layout: Callable[[tuple[int, ...]], PartitionSpec | None]) -> T:
+    def one(array: Any) -> Any:
+        spec = layout(array.shape) if isinstance(array, jax.Array) else None
+        return array if spec is None else _lay_out(array, spec)
+
+    return tree if device_count() == 1 else jax.tree.map(one, tree)
