@@ -11,7 +11,7 @@ import numpy as np
 from credax.traces import attribute
 from experiments.benchmarks.attribution import _ranking
 
-MAX_TOKENS = 4096
+MAX_TOKENS = 1536
 
 
 def measure(source: Path, count: int, stored: Path) -> dict[str, Any]:
