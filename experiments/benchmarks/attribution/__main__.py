@@ -15,12 +15,12 @@ from experiments.benchmarks.attribution import _failures, _paragraphs, _steps
 
 DATA = flags.DEFINE_string("data", "../shared/data", "The folder of data sets.")
 FOLDER = flags.DEFINE_string("folder", "runs/attribution", "For the episodes' credit.")
-EPISODES = flags.DEFINE_integer("episodes", 50, "At most so many of each set.")
+EPISODES = flags.DEFINE_integer("episodes", None, "In place of each set's number.")
 SETS = {
-    "hotpotqa": (_paragraphs.measure, "hotpotqa/dev_a.json"),
-    "2wiki": (_paragraphs.measure, "2wikimultihopqa/dev.json"),
-    "agentprocessbench": (_steps.measure, "agentprocessbench/hotpotqa.jsonl.gz"),
-    "who_and_when": (_failures.measure, "who_and_when"),
+    "hotpotqa": (_paragraphs.measure, "hotpotqa/dev_a.json", 50),
+    "2wiki": (_paragraphs.measure, "2wikimultihopqa/dev.json", 30),
+    "agentprocessbench": (_steps.measure, "agentprocessbench/hotpotqa.jsonl.gz", 50),
+    "who_and_when": (_failures.measure, "who_and_when", 50),
 }
 CHOSEN = flags.DEFINE_multi_enum("sets", list(SETS), list(SETS), "May be repeated.")
 
@@ -29,9 +29,10 @@ def main(_: list[str]) -> None:
     folder, results = Path(FOLDER.value), {}
     folder.mkdir(parents=True, exist_ok=True)
     for name in CHOSEN.value:
-        measure, source = SETS[name]
+        measure, source, count = SETS[name]
         stored = folder / f"{name}.jsonl"
-        results[name] = measure(Path(DATA.value, source), EPISODES.value, stored)
+        count = EPISODES.value or count
+        results[name] = measure(Path(DATA.value, source), count, stored)
     report(results)
 
 
