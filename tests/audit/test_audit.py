@@ -154,6 +154,7 @@ def test_the_slowest_methods_are_audited_on_request(monkeypatch, tmp_path):
     def stop(methods, config, *, skip_unfit, **options):
         raise LookupError(set(methods), skip_unfit)
 
+    stop.__kwdefaults__ = audit.__kwdefaults__  # The flags' defaults are read there.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("credax.cli._audit.audit", stop)
     with pytest.raises(LookupError) as usual:
