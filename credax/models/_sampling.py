@@ -57,7 +57,10 @@ def _zeros(shape: tuple[int, ...], dtype: str) -> jax.Array:
     return split_rows(jnp.zeros(shape, dtype))
 
 
-@functools.partial(jax.jit, static_argnames=("max_tokens", "temperature", "chunk_size"))
+_STATIC = ("max_tokens", "temperature", "chunk_size")
+
+
+@functools.partial(jax.jit, static_argnames=_STATIC)
 def sample(
     keys: jax.Array,
     model: Transformer,
@@ -139,6 +142,10 @@ def sample(
         (0, alive, token, zeros, nothing, jnp.zeros((rows, max_tokens)), cache),
     )
     return Sample(tokens, log_prob, cache)
+
+
+# Uses up the cache that it is given, and writes the new one in its place.
+sample_in_place = jax.jit(sample, static_argnames=_STATIC, donate_argnames="cache")
 
 
 @functools.partial(jax.jit, static_argnames="chunk_size")

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from credax._devices import whole
-from credax.models import Cache, empty_cache, sample
-from credax.models._sampling import catch_up
+from credax.models import Cache, empty_cache
+from credax.models._sampling import catch_up, sample_in_place
 from credax.rollout._policy import Policy
 from credax.tasks import Task
 from credax.trajectory import Tokens
@@ -74,7 +74,7 @@ class PolicyActor(NamedTuple):
             theirs, cache = jnp.isin(view.context, own), memory[own[0]]
             for context in own[1:]:
                 cache = where(view.context == context, memory[context], cache)
-            result = sample(
+            result = sample_in_place(
                 view.keys,
                 model,
                 view.tokens,
