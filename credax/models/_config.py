@@ -32,6 +32,8 @@ class TransformerConfig:
         dtype: Of activations and the KV cache: `float32` or `bfloat16`. Norms, the
             softmax and the output head are always float32.
         remat: Whether to recompute each block in the backward pass, to save memory.
+        fused_attention: Whether passes without a KV cache, such as the loss's, use
+            JAX's own attention: cuDNN's flash kernel on an NVIDIA GPU in bfloat16.
     """
 
     vocab_size: int
@@ -52,6 +54,7 @@ class TransformerConfig:
     dtype: str = "float32"
     remat: bool = False
     score_head: bool = False
+    fused_attention: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, vocab_size=1, width=1, num_layers=1, mlp_width=1)

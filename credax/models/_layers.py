@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from credax._devices import device_count, split_rows
 from credax.models._config import TransformerConfig
 from credax.models._rope import rotate
 
@@ -86,6 +87,7 @@ class Attention(nnx.Module):
 
     def __init__(self, config: TransformerConfig, rngs: nnx.Rngs):
         self.head_dim = config.head_dim
+        self.fused = config.fused_attention
         q, kv = (n * config.head_dim for n in (config.num_heads, config.num_kv_heads))
         self.q_proj = Linear(config.width, q, config.qkv_bias, rngs)
         self.k_proj = Linear(config.width, kv, config.qkv_bias, rngs)
@@ -116,7 +118,9 @@ class Attention(nnx.Module):
                 lambda old, new: old.at[index].set(new, mode="drop"), cache, seen
             )
         q = rotate(q, layout.rotation[..., :queries, :])
-        y = _attend(q, seen, layout.mask).astype(x.dtype)
+        # cuDNN's kernel can be dealt out over devices by row, but not by token.
+        fused = self.fused and cache is None and batch % device_count() == 0
+        y = (_attend_fused if fused else _attend)(q, seen, layout.mask).astype(x.dtype)
         return self.o_proj(y.swapaxes(1, 2).reshape(batch, queries, -1)), seen
 
 
@@ -130,6 +134,20 @@ def _attend(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
     # Dividing last touches `head_dim` numbers per query instead of one per key.
     mixed = einsum("bhgqk,bhkd->bhgqd", weights.astype(q.dtype), values)
     return (mixed / weights.sum(-1, keepdims=True)).reshape(q.shape)
+
+
+def _attend_fused(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
+    def even(x: jax.Array) -> jax.Array:  # cuDNN's backward pass takes no odd length.
+        return jnp.pad(x.swapaxes(1, 2), [(0, 0), (0, x.shape[2] % 2), (0, 0), (0, 0)])
+
+    mask = jnp.pad(mask, [(0, 0), (0, mask.shape[1] % 2), (0, mask.shape[2] % 2)])
+    on_cudnn = jax.default_backend() == "gpu" and q.dtype == jnp.bfloat16
+    mixed = jax.nn.dot_product_attention(
+        *split_rows((even(q), even(seen.keys), even(seen.values))),
+        mask=split_rows(mask[:, None]),
+        implementation="cudnn" if on_cudnn else "xla",
+    )
+    return mixed[:, : q.shape[2]].swapaxes(1, 2)
 
 
 class GatedMLP(nnx.Module):

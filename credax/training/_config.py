@@ -29,6 +29,7 @@ class ModelConfig:
     remat: bool = False
     score_head: bool = False
     head_only: bool = False
+    fused_attention: bool = False
 
     def __post_init__(self) -> None:
         check_fields(self, "model.", width=2, num_layers=1, mlp_width=1, lora_rank=0)

@@ -152,7 +152,12 @@ class Experiment:
                 mlp_width=options.mlp_width,
                 max_positions=max(TransformerConfig.max_positions, 2 * spec.max_length),
             )
-        return dataclasses.replace(shape, dtype=options.dtype, remat=options.remat)
+        return dataclasses.replace(
+            shape,
+            dtype=options.dtype,
+            remat=options.remat,
+            fused_attention=options.fused_attention,
+        )
 
     def check(self) -> None:
         """Checks that the parts can train together, and completes the config."""

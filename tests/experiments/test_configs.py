@@ -6,56 +6,19 @@ import pytest
 from flax import nnx
 
 from credax.cli._config import read_config_file, resolve
-from credax.models import Transformer, TransformerConfig, add_lora
+from credax.models import Transformer, add_lora
 from credax.models._parameters import split_model
 from credax.tasks import Spec, Task
 from credax.training._experiment import Experiment
 from credax.training._trainer import Trainer
 from credax.trajectory import Tokens
+from experiments.architectures import ARCHITECTURES
 from experiments.tables import TABLES
 from tests.support import MATH_OPTIONS, QA_OPTIONS, ROOT
 
 CONFIGS = ROOT / "experiments/configs"
 
 
-def architecture(vocab_size, layers, width, heads, kv_heads, mlp_width, **options):
-    return TransformerConfig(
-        vocab_size=vocab_size,
-        num_layers=layers,
-        width=width,
-        num_heads=heads,
-        num_kv_heads=kv_heads,
-        mlp_width=mlp_width,
-        head_dim=128,
-        max_positions=32_768,
-        **options,
-    )
-
-
-QWEN2, QWEN3, UNTIED = {"qkv_bias": True}, {"qk_norm": True}, {"tied_head": False}
-ARCHITECTURES = {
-    "Qwen/Qwen2.5-1.5B-Instruct": (
-        architecture(151_936, 28, 1536, 12, 2, 8960, **QWEN2),
-        1.54e9,
-    ),
-    "Qwen/Qwen2.5-3B-Instruct": (
-        architecture(151_936, 36, 2048, 16, 2, 11_008, **QWEN2),
-        3.09e9,
-    ),
-    "Qwen/Qwen2.5-7B-Instruct": (
-        architecture(152_064, 28, 3584, 28, 4, 18_944, **QWEN2, **UNTIED),
-        7.61e9,
-    ),
-    "Qwen/Qwen3-4B": (architecture(151_936, 36, 2560, 32, 8, 9728, **QWEN3), 4.02e9),
-    "Qwen/Qwen3-8B": (
-        architecture(151_936, 36, 4096, 32, 8, 12_288, **QWEN3, **UNTIED),
-        8.19e9,
-    ),
-    "meta-llama/Llama-3.2-3B-Instruct": (
-        architecture(128_256, 28, 3072, 24, 8, 8192),
-        3.21e9,
-    ),
-}
 PAPERS = [name for name, table in TABLES.items() if table.paper]
 
 
@@ -124,7 +87,7 @@ def test_an_update_at_a_papers_size_can_be_traced(name, tiny_checkpoint):
 
     # All the layers have the same shapes, and each would be traced anew.
     shape = dataclasses.replace(
-        shape, num_layers=2, dtype=config.model.dtype, remat=True
+        shape, num_layers=2, dtype=config.model.dtype, remat=True, fused_attention=True
     )
     trainer, key = Trainer(config, task, experiment.method), jax.random.key(0)
 

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from tests.support import tiny_model
 
@@ -28,6 +29,25 @@ def test_rematerialisation_keeps_the_gradient_and_saves_less():
     assert fewer < kept / 3
     for a, b in zip(actual, expected, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-5), ("bfloat16", 0.03)])
+@pytest.mark.parametrize("length", [7, 64])
+def test_fused_attention_gives_the_same_logits_and_gradient(dtype, error, length):
+    """On an NVIDIA GPU, bfloat16 goes through cuDNN."""
+    tokens = jax.random.randint(jax.random.key(0), (2, length), 0, 32)
+    mask = jnp.ones((2, length), bool).at[0, :3].set(False).at[1, -2:].set(False)
+
+    @jax.jit
+    def read(model):
+        logits, backward = jax.vjp(lambda m: m(tokens, mask) * mask[..., None], model)
+        return logits, ravel_pytree(backward(jax.nn.one_hot(tokens, 32)))[0]
+
+    options = {"dtype": dtype, "head_dim": 16}
+    plain = read(tiny_model(**options))
+    fused = read(tiny_model(**options, fused_attention=True))
+    for a, b in zip(fused, plain, strict=True):
+        assert 0 < np.linalg.norm(a - b) < error * np.linalg.norm(b)
 
 
 def test_impossible_sizes_are_refused():

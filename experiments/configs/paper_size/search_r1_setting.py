@@ -27,6 +27,7 @@ def search_config(method: str, model: str) -> ConfigDict:
     }
     config.method = method
     config.model.update(pretrained=model, dtype="bfloat16", remat=True)
+    config.model.fused_attention = True
     config.warm_start.steps = 0
     config.update(steps=200, batch_size=512, group_size=5)
     config.update(micro_batch_size=1, checkpoint_every=10)
