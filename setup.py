@@ -43,6 +43,7 @@ setup(
         "tpu": ["jax[tpu]"],
         "openai": ["openai>=1.50"],
         "parquet": ["pyarrow>=15"],
+        "peers": ["captum", "torch==2.13.0", "trl"],
         "dev": [
             "build",
             "chex",

@@ -1,92 +1,73 @@
-"""Times counterfactual scoring beside `transformers` on PyTorch, in one run.
+"""Times counterfactual scoring beside `transformers` and Captum, and profiles it.
 
-    python -m experiments.benchmarks.scoring [--output=FILE]
-
-Both sides score the same float32 sequences. The peer runs each one unpadded and keeps
-logits only for the answer. The two take turns, so that drift in the machine hits both.
+python -m experiments.benchmarks.scoring [--output=FILE]
 """
 
-import os
-from importlib.metadata import version
-from pathlib import Path
+import functools
 from typing import Any
 
-import jax
 import numpy as np
-import torch
-import transformers
-from absl import app, flags
+from absl import app
 
 import credax.models
 from credax import Plan, leave_one_out_plan, shapley_plan
-from experiments.benchmarks._report import report, spread, timed
-
-MODEL = flags.DEFINE_string(
-    "model", "HuggingFaceTB/SmolLM2-135M-Instruct", "Checkpoint."
-)
-REPEATS = flags.DEFINE_integer("repeats", 5, "Timed rounds.", lower_bound=1)
+from credax.models._scoring import score_and_count
+from experiments.benchmarks import _peers
+from experiments.benchmarks._profile import matmul_rate, matmul_share, needed_flop
+from experiments.benchmarks._prose import prose
+from experiments.benchmarks._race import SMOL, Work, race, setting
+from experiments.benchmarks._report import report
 
 PROMPT_TOKENS, TURN_TOKENS, ANSWER_TOKENS = 100, 80, 8
-PROSE = Path(__file__).parents[2] / "LICENSE"
-
-Sequences = list[list[int]]
 
 
-def counterfactuals(masks: np.ndarray, text: list[int]) -> tuple[Sequences, Sequences]:
-    """Cuts `text` into one episode, and keeps the turns that each mask keeps."""
+def credax_scores(contexts: list[list[int]], answer: list[int]) -> Work:
+    model, _ = credax.models.load_pretrained(SMOL)
+    return lambda: credax.models.score(model, contexts, [answer] * len(contexts))
+
+
+def compare(plan: Plan, with_captum: bool) -> dict[str, Any]:
+    masks = np.asarray(plan.masks)
     sizes = [PROMPT_TOKENS, masks.shape[1] * TURN_TOKENS, ANSWER_TOKENS]
-    prompt, turns, answer, _ = np.split(np.array(text), np.cumsum(sizes))
+    prompt, turns, answer, _ = np.split(prose(), np.cumsum(sizes))
     turns = turns.reshape(-1, TURN_TOKENS)
     contexts = [np.append(prompt, turns[mask]).tolist() for mask in masks]
-    return contexts, [answer.tolist()] * len(masks)
+    job = contexts, answer.tolist()
+    contenders = {
+        "credax": functools.partial(credax_scores, *job),
+        "transformers": functools.partial(_peers.transformers_scores, *job),
+    }
+    if with_captum:
+        parts = prompt.tolist(), turns.tolist(), answer.tolist()
+        contenders["captum"] = functools.partial(_peers.captum_ablation, *parts)
+    figures, results = race(contenders)
+
+    ours = results.pop("credax")
+    expected = {"transformers": ours, "captum": plan.attribute(ours).values}
+    for name, theirs in results.items():
+        figures[name]["max_difference"] = float(np.abs(theirs - expected[name]).max())
+    return {"sequences": len(contexts), "race": figures, "profile": profile(*job)}
 
 
-@torch.inference_mode()
-def peer_score(model: Any, contexts: Sequences, targets: Sequences) -> np.ndarray:
-    scores = []
-    for context, target in zip(contexts, targets, strict=True):
-        ids = torch.tensor([context + target[:-1]])
-        logits = model(ids, logits_to_keep=len(target), use_cache=False).logits[0]
-        scores.append(logits.log_softmax(-1)[range(len(target)), target].sum().item())
-    return np.array(scores)
-
-
-def compare(ours: Any, theirs: Any, plan: Plan, text: list[int]) -> dict[str, Any]:
-    contexts, targets = counterfactuals(np.asarray(plan.masks), text)
-    _, first_call = timed(credax.models.score, ours, contexts, targets)
-    rounds = []
-    for _ in range(REPEATS.value):
-        # A few tokens first, so that neither is timed coming back from idle.
-        credax.models.score(ours, targets[:1], targets[:1])
-        scores, seconds = timed(credax.models.score, ours, contexts, targets)
-        peer_score(theirs, targets[:1], targets[:1])
-        expected, peer_seconds = timed(peer_score, theirs, contexts, targets)
-        rounds.append((seconds, peer_seconds))
+def profile(contexts: list[list[int]], answer: list[int]) -> dict[str, Any]:
+    model, _ = credax.models.load_pretrained(SMOL)
+    targets = [answer] * len(contexts)
+    tokens = score_and_count(model, contexts, targets)[1]
     return {
-        "sequences": len(contexts),
-        "credax_first_call_seconds": round(first_call, 2),
-        "credax_seconds": spread([seconds for seconds, _ in rounds]),
-        "transformers_seconds": spread([seconds for _, seconds in rounds]),
-        "speedup": spread([peer / seconds for seconds, peer in rounds]),
-        "max_score_difference": float(np.abs(scores - expected).max()),
+        "tokens": tokens,
+        "peer_tokens": sum(len(context) + len(answer) - 1 for context in contexts),
+        "gflop": round(needed_flop(model.config, contexts, answer) / 1e9),
+        "matmul_share": matmul_share(
+            lambda: credax.models.score(model, contexts, targets)
+        ),
     }
 
 
-def main(argv: list[str]) -> None:
-    ours, _ = credax.models.load_pretrained(MODEL.value)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL.value)
-    text = tokenizer.encode(" ".join(PROSE.read_text().split()))
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(
-        MODEL.value, dtype=torch.float32
-    )
-    results = {
-        "model": MODEL.value,
-        "devices": {"credax": jax.default_backend(), "transformers": "cpu"},
-        "cores": os.cpu_count(),
-        "repeats": REPEATS.value,
-        "versions": {name: version(name) for name in ("jax", "torch", "transformers")},
-        "leave_one_out_8_turns": compare(ours, theirs, leave_one_out_plan(8), text),
-        "shapley_6_turns": compare(ours, theirs, shapley_plan(6), text),
+def main(_: list[str]) -> None:
+    results = setting("torch", "transformers", "captum") | {
+        "leave_one_out_8_turns": compare(leave_one_out_plan(8), with_captum=True),
+        "shapley_6_turns": compare(shapley_plan(6), with_captum=False),
+        "matmul_gflops": matmul_rate(),
     }
     report(results)
 

@@ -1,0 +1,120 @@
+"""The benchmarks' jobs as PyTorch's libraries do them, in float32 on the CPU.
+
+Each function imports its library, so that only its own process holds it.
+"""
+
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from experiments.benchmarks._race import SMOL, Work
+
+
+def transformers_scores(contexts: list[list[int]], answer: list[int]) -> Work:
+    """Runs each sequence unpadded, and keeps logits only for the answer."""
+    import torch
+
+    model = _load(SMOL)
+
+    @torch.inference_mode()
+    def score(context: list[int]) -> float:
+        ids = torch.tensor([context + answer[:-1]])
+        logits = model(ids, logits_to_keep=len(answer), use_cache=False).logits[0]
+        return logits.log_softmax(-1)[range(len(answer)), answer].sum().item()
+
+    return lambda: [score(context) for context in contexts]
+
+
+def captum_ablation(
+    prompt: list[int], turns: list[list[int]], answer: list[int]
+) -> Work:
+    """Leave-one-out credit, in the quicker mode that reads the answer in one pass."""
+    import torch
+    import transformers
+    from captum.attr import FeatureAblation, LLMAttribution, TextTemplateInput
+
+    def join(*kept: str) -> Any:  # Ids, so that Captum reads what the others do.
+        ids = [token for turn in kept if turn for token in turns[int(turn)]]
+        return torch.tensor([prompt + ids])
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    method = LLMAttribution(FeatureAblation(_load(SMOL)), tokenizer)
+    text = TextTemplateInput(join, [str(turn) for turn in range(len(turns))])
+    target = torch.tensor(answer)
+    return lambda: method.attribute(text, target, forward_in_tokens=False).seq_attr
+
+
+def transformers_samples(prompts: np.ndarray, tokens: int) -> Work:
+    import torch
+
+    model, ids = _load(SMOL), torch.tensor(prompts)
+    return lambda: model.generate(
+        ids,
+        attention_mask=torch.ones_like(ids),
+        do_sample=True,
+        top_k=0,
+        min_new_tokens=tokens,
+        max_new_tokens=tokens,
+    )[:, -tokens:]
+
+
+def trl_updates(
+    folder: str,
+    prompts: list[str],
+    *,
+    steps: int,
+    batch_size: int,
+    group_size: int,
+    tokens: int,
+    kl_weight: float,
+) -> Work:
+    """GRPO for the share of even tokens, with nothing logged or saved."""
+    import datasets
+    import transformers
+    import trl
+
+    rewards: list[float] = []
+
+    def even(completion_ids: list[list[int]], **_: Any) -> list[float]:
+        assert {len(ids) for ids in completion_ids} == {tokens}
+        shares = (np.array(completion_ids) % 2 == 0).mean(-1).tolist()
+        rewards.append(float(np.mean(shares)))
+        return shares
+
+    options = trl.GRPOConfig(
+        tempfile.mkdtemp(dir=folder),
+        max_steps=steps,
+        per_device_train_batch_size=batch_size * group_size,
+        num_generations=group_size,
+        max_completion_length=tokens,
+        generation_kwargs={"min_new_tokens": tokens},
+        beta=kl_weight,
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        logging_strategy="no",
+        save_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    trainer = trl.GRPOTrainer(
+        _load(folder),
+        even,
+        options,
+        datasets.Dataset.from_dict({"prompt": prompts}),
+        processing_class=transformers.AutoTokenizer.from_pretrained(folder),
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+
+    def train() -> list[float]:
+        trainer.train()
+        return rewards[-steps:]
+
+    return train
+
+
+def _load(name: str) -> Any:
+    import transformers
+
+    return transformers.AutoModelForCausalLM.from_pretrained(name, dtype="float32")

@@ -1,0 +1,84 @@
+"""How time and memory grow at ten times the turns, the episodes or a turn's length.
+
+python -m experiments.benchmarks.growth [--output=FILE]
+"""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from absl import app
+
+from credax import leave_one_out_plan
+from credax.models import save_pretrained, score
+from experiments.benchmarks._profile import needed_flop
+from experiments.benchmarks._race import Work, race, setting
+from experiments.benchmarks._report import report
+from experiments.benchmarks._small import VOCAB_SIZE, grpo_config, llama
+from experiments.benchmarks._updates import updates
+
+LAYERS, WIDTH, GROUP_SIZE = 4, 256, 4
+ANSWER = [1, 2, 3, 4]
+
+
+class Size(NamedTuple):
+    turns: int = 3
+    episodes: int = 8
+    turn_tokens: int = 24
+
+    def tokens(self) -> np.ndarray:
+        shape = self.episodes, self.turns, self.turn_tokens
+        return np.random.default_rng(0).integers(VOCAB_SIZE, size=shape)
+
+    def whole(self) -> list[list[int]]:
+        return self.tokens().reshape(self.episodes, -1).tolist()
+
+    def left_out(self) -> list[list[int]]:
+        masks = np.asarray(leave_one_out_plan(self.turns).masks)
+        return [turns[m].ravel().tolist() for turns in self.tokens() for m in masks]
+
+
+def scoring(size: Size) -> Work:
+    model, contexts = llama(LAYERS, WIDTH), size.left_out()
+    return lambda: score(model, contexts, [ANSWER] * len(contexts))
+
+
+def updating(folder: str, size: Size) -> Work:
+    written = size.turn_tokens // 4
+    lengths = {"shown": size.turn_tokens - written, "written": written}
+    config = grpo_config(
+        folder,
+        task_options={"turns": size.turns, **lengths},
+        batch_size=size.episodes // GROUP_SIZE,
+        group_size=GROUP_SIZE,
+        micro_batch_size=GROUP_SIZE,
+    )
+    return updates(config, 1)
+
+
+def grow(
+    set_up: Callable[[Size], Work], read: Callable[[Size], list[list[int]]]
+) -> dict[str, Any]:
+    base, shape = Size(), llama(LAYERS, WIDTH).config
+    sizes = {"base": base}
+    sizes |= {n: base._replace(**{n: 10 * x}) for n, x in base._asdict().items()}
+    figures, _ = race({n: functools.partial(set_up, x) for n, x in sizes.items()})
+    flop = {name: needed_flop(shape, read(x), ANSWER) for name, x in sizes.items()}
+    return {n: figures[n] | {"work": round(flop[n] / flop["base"], 1)} for n in sizes}
+
+
+def main(_: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        save_pretrained(llama(LAYERS, WIDTH), None, folder)
+        results = {
+            "base": Size()._asdict(),
+            "scoring": grow(scoring, Size.left_out),
+            "update": grow(functools.partial(updating, folder), Size.whole),
+        }
+    report(setting() | results)
+
+
+if __name__ == "__main__":
+    app.run(main)

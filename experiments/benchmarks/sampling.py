@@ -1,0 +1,46 @@
+"""Times sampling from SmolLM2-135M beside `transformers`' `generate`.
+
+python -m experiments.benchmarks.sampling [--output=FILE]
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from absl import app
+
+import credax.models
+from credax.trajectory import Tokens
+from experiments.benchmarks import _peers
+from experiments.benchmarks._prose import prose
+from experiments.benchmarks._race import SMOL, Work, race, setting
+from experiments.benchmarks._report import report
+
+ROWS, PROMPT_TOKENS, NEW_TOKENS = 8, 100, 64
+
+
+def credax_samples(prompts: np.ndarray, tokens: int) -> Work:
+    model, _ = credax.models.load_pretrained(SMOL)
+    rows, length = prompts.shape
+    context = Tokens(jnp.pad(prompts, [(0, 0), (0, tokens)]), jnp.full(rows, length))
+    keys = jax.random.split(jax.random.key(0), rows)
+    return lambda: (
+        credax.models.sample(keys, model, context, max_tokens=tokens).tokens.ids
+    )
+
+
+def main(_: list[str]) -> None:
+    job = prose()[: ROWS * PROMPT_TOKENS].reshape(ROWS, -1), NEW_TOKENS
+    figures, samples = race(
+        {
+            "credax": functools.partial(credax_samples, *job),
+            "transformers": functools.partial(_peers.transformers_samples, *job),
+        }
+    )
+    assert {x.shape for x in samples.values()} == {(ROWS, NEW_TOKENS)}
+    report(setting("torch", "transformers") | {"race": figures})
+
+
+if __name__ == "__main__":
+    app.run(main)
