@@ -142,6 +142,11 @@ def test_spader_pays_a_lone_survivor_unless_told_not_to():
     assert credax.spader_advantages(rewards, mask, count_ended=False)[0, 1] == 0
 
 
+def test_spader_takes_no_padding_row_for_a_rollout_that_has_ended():
+    rewards, mask = np.array([[1.0], [3.0], [0.0]]), prefixes([1, 1, 0], 1)
+    close(credax.spader_advantages(rewards, mask), [[-1], [1], [0]])
+
+
 def test_abseeker_worked_numbers():
     close(
         credax.abseeker_weights([0, 0.2, 1, 1.8, 2]), [0.2384, 0.336, 1, 1.664, 1.7616]

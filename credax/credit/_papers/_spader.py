@@ -98,6 +98,7 @@ def spader_advantages(
     """
     rewards = as_values("rewards", rewards, "G, T")
     mask = as_mask("turn_mask", turn_mask, rewards.shape)
-    returns, peers = returns_to_go(rewards, mask, gamma=gamma), mask | count_ended
+    returns = returns_to_go(rewards, mask, gamma=gamma)
+    peers = mask | (count_ended & mask.any(-1, keepdims=True))  # No padding row.
     scores = standardise(returns.mT, peers.mT, 0, epsilon=0, added_variance=1e-6).mT
     return jnp.where(mask, scores, 0.0)
