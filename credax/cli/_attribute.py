@@ -82,6 +82,7 @@ def _default_output(logs: tuple[str, ...], options: dict[str, Any]) -> str:
     """The same for the same command, so that it carries on."""
     paths = [Path(log).expanduser().resolve() for log in logs]
     given = {name: x for name, x in options.items() if x != getattr(Options, name, {})}
+    given.pop("judge_url", None)  # The same server may move.
     name = paths[0].name.partition(".")[0]
     return f"runs/credit-{name}-{fingerprint([list(map(str, paths)), given])[:8]}.jsonl"
 

@@ -86,7 +86,7 @@ class Blame(Scorer):
         texts = [episode.system, episode.prompt]
         texts += [text for turn in turns for text in (turn.action, turn.observation)]
         lengths = list(map(len, texts))
-        cap, room = max(lengths), min(sum(lengths), 8 * self._limit)
+        room = min(sum(lengths), 8 * self._limit)
         while True:
             cap = common_cap(lengths, room)
             prompt = functools.partial(_prompt, episode, cap)

@@ -58,6 +58,18 @@ def test_a_teams_turns_keep_the_logs_numbers_and_names():
     assert [turn.agent for turn in one({"history": named}).turns] == ["A", "B"]
 
 
+@pytest.mark.parametrize(
+    "starts",
+    [
+        ("9.75", "10.25", "11.5"),
+        ("2026-01-01T00:00:01Z", "2026-01-01T00:00:01.500Z", "2026-01-01T00:00:05Z"),
+    ],
+)
+def test_spans_are_ordered_by_time_however_many_decimals_it_has(starts):
+    spans = [logs.otlp({"completion.0.content": x}, x, spanId=x) for x in starts]
+    assert tuple(turn.action for turn in one(*spans[::-1]).turns) == starts
+
+
 def test_a_span_belongs_to_the_nearest_agent_above_it():
     reply = {"completion.0.content": "x"}
     episode = one(
@@ -194,7 +206,7 @@ def test_every_way_to_save_a_log_gives_the_same_episodes(tmp_path):
     }
     for name, text in texts.items():
         (tmp_path / name).write_bytes(text.encode())
-    (tmp_path / "zipped.jsonl.gz").write_bytes(gzip.compress("\n".join(lines).encode()))
+    (tmp_path / "zipped.JSONL.GZ").write_bytes(gzip.compress("\n".join(lines).encode()))
     table = pyarrow.Table.from_pylist(records)
     pyarrow.parquet.write_table(table, tmp_path / "table.parquet")
     (tmp_path / "notes.txt").write_text("no log")
@@ -212,6 +224,7 @@ def test_a_bad_record_is_reported_with_its_line_and_the_rest_are_kept(tmp_path):
         b'{"a":' * 65 + b"1" + b"}" * 65: "limit of 64 levels",
         b"[" * 100_000 + b"]" * 100_000: "not readable",
         json.dumps(searches(*["x"] * 1000)).encode(): "1,001 turns are past",
+        json.dumps({"messages": "[" * 100_000}).encode(): "",
         b"Loading the model...": "not valid JSON",
         b"caf\xe9": "not UTF-8",
     }

@@ -113,13 +113,16 @@ def _episodes(records: Records, fields: Fields) -> Iterator[Episode | InputError
         if not spans:
             yield read_record(record, fields)
 
-    for place, record in itertools.chain.from_iterable(
-        _unwrapped(*entry, fields) for entry in records
-    ):
-        if isinstance(record, InputError):
-            yield record
-        else:
-            yield from _checked(place, read(place, record))
+    for entry in records:
+        try:
+            inner = _unwrapped(*entry, fields)
+        except _FAULTS:
+            inner = [entry]  # Reading it names the fault.
+        for place, record in inner:
+            if isinstance(record, InputError):
+                yield record
+            else:
+                yield from _checked(place, read(place, record))
     # Traces of a service's other work hold nothing about a model.
     about_models = [t for t in traces.values() if any(s.attributes for s in t[1])]
     for place, spans in about_models or itertools.islice(traces.values(), 1):

@@ -76,12 +76,13 @@ def _span(raw: dict[str, Any]) -> Span:
     listed = raw.get("attributes") or raw.get("tags") or {}
     if isinstance(listed, list):
         listed = {entry["key"]: _plain(entry.get("value")) for entry in listed}
-    start = first(*_STARTS)
+    # Numbers and ISO dates both sort by their count of leading digits, then as text.
+    start = first(*_STARTS).removesuffix("Z")
     return Span(
         first("context.trace_id", "traceId", "traceID", "trace_id"),
         first("context.span_id", "spanId", "spanID", "span_id"),
         first("parent.span_id", "parent_id", "parentSpanId", "references.0.spanID"),
-        (len(start), start),
+        (len(start) - len(start.lstrip("0123456789")), start),
         {
             name.removeprefix("gen_ai."): value
             for name, value in listed.items()
