@@ -173,3 +173,8 @@ class Trajectory:
         turns = jnp.arange(self.turn_mask.shape[-1])
         member = self.action_mask[..., None] & (self.turn[..., None] == turns)
         return jnp.where(member, token_values[..., None], 0).sum((-3, -2))
+
+    def _turn_means(self, token_values: jax.Array) -> jax.Array:
+        """As `to_turns`, but the mean; 0 for a turn without tokens."""
+        lengths = jnp.maximum(self.to_turns(self.action_mask), 1)
+        return self.to_turns(token_values) / lengths

@@ -14,7 +14,6 @@ from credax.games import leave_one_out_plan, shapley_plan
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
 from credax.tasks import Task
-from credax.tasks._facts import check_info
 from credax.trajectory import Trajectory
 
 _MAX_SHAPLEY_TURNS = 10
@@ -22,11 +21,8 @@ _MAX_SHAPLEY_TURNS = 10
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _NeedsGold(Method):
+    _facts: ClassVar[tuple[str, ...]] = ("eligible", "answered")
     needs: ClassVar[frozenset[str]] = frozenset({"gold"})
-
-    def check(self, task: Task) -> None:
-        super().check(task)
-        check_info(self, task, "eligible", "answered")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

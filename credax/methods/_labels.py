@@ -28,7 +28,7 @@ class Judged(Method):
         probes: Probes,
         trajectory: Trajectory,
         criterion: Criterion,
-        where: ArrayLike = True,
+        where: ArrayLike,
     ) -> Verdicts:
         judge_key, noise_key, other_key = jax.random.split(key, 3)
         verdicts = probes.judge(judge_key, trajectory, criterion, where)

@@ -12,6 +12,7 @@ from credax.judges import Criterion
 from credax.models._parameters import Params
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
+from credax.tasks._facts import check_info
 from credax.trajectory import Trajectory
 
 
@@ -37,7 +38,8 @@ class Credit:
         advantages: For each token, `[B, G, C, L]`.
         turn_credit: For each turn, `[B, G, T]`; this is what is displayed.
         weights: Multiply each token's loss, `[B, G, C, L]`; None leaves it alone.
-        evidence: Named `[B, G, T]` values that are displayed beside the credit.
+        evidence: Named `[B, G, T]` values that are displayed beside the credit, and
+            that `update` may read.
         metrics: Named scalars, logged under `method/`.
         extra: Episodes that the probes found, such as better alternatives.
     """
@@ -81,7 +83,8 @@ class Method(abc.ABC):
     needs: ClassVar[frozenset[str]] = frozenset()
     needs_score_head: ClassVar[bool] = False
     min_group_size: ClassVar[int] = 2
-    # False where credit comes from replays or facts, which the trainer does not charge.
+    _facts: ClassVar[tuple[str, ...]] = ()  # What the task's `info` must have.
+    # False refuses `loss.kl_reward_weight`, which charges only the played rewards.
     _takes_kl_reward: ClassVar[bool] = True
 
     @property
@@ -168,6 +171,8 @@ class Method(abc.ABC):
                 f"{type(self).__name__} filters a pool of problems, but {task._name} "
                 "invents its own (on hops, set task_options.pool_size)"
             )
+        if self._facts:
+            check_info(self, task, *self._facts)
 
     def _check_group_size(self, size: int, name: str) -> None:
         check_range(f"group_size for {name}", size, self.min_group_size)

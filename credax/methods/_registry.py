@@ -61,7 +61,8 @@ class Shuffled(Method):
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "min_group_size", self._inner.min_group_size)
+        for name in ("needs", "min_group_size", "_takes_kl_reward"):
+            object.__setattr__(self, name, getattr(self._inner, name))
         if not self._inner._uses_advantages:
             raise InputError(
                 f"{type(self._inner).__name__} trains on no advantages, so there is "
@@ -106,8 +107,7 @@ class Shuffled(Method):
     ) -> Credit:
         credit = self._inner.credit(key, state, probes, trajectory)
         mask = trajectory.turn_mask
-        lengths = trajectory.to_turns(trajectory.action_mask)
-        by_turn = trajectory.to_turns(credit.advantages) / jnp.maximum(lengths, 1)
+        by_turn = trajectory._turn_means(credit.advantages)
         luck = jax.random.uniform(jax.random.fold_in(key, 2**31), mask.shape)
         dealt = jnp.take_along_axis(by_turn, jnp.where(mask, luck, 2).argsort(-1), -1)
         # Extra episodes are dropped, since their credit would still be well placed.

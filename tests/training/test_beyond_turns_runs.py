@@ -230,6 +230,10 @@ def test_a_head_alone_trains_on_recorded_text(tiny_checkpoint, tmp_path):
     [
         ({"method": "lca"}, "set model.score_head"),
         ({"method": "copes", "group_size": 6}, "multiple of num_parts"),
+        (
+            {"method": "copes", "group_size": 4, "method_options": {"per_part": True}},
+            "at least twice num_parts",
+        ),
         ({"method": "copes", "epochs": 2}, "set epochs=1"),
         ({"method": "copes", "roles": {"frozen": [1]}}, "leave roles unset"),
         ({"method": "skillrise"}, "info to have rewrites"),

@@ -86,6 +86,14 @@ def test_own_adapters_and_a_methods_history_survive_a_stop(tiny_checkpoint, tmp_
         ({"method": "c3", "method_options": {"fan_outs": [1, 1, 1]}}, "at least 2"),
         ({"roles": {"own": [0, 1], "frozen": [2]}}, "shared weights to nobody"),
         ({"method": "sharp", "loss": {"kl_reward_weight": 0.1}}, "use loss.kl_weight"),
+        (
+            {
+                "method": "shuffled",
+                "method_options": {"method": "sharp"},
+                "loss": {"kl_reward_weight": 0.1},
+            },
+            "use loss.kl_weight",
+        ),
         ({"task_options": {"team": Voters()}}, "takes a team by name"),
     ],
 )

@@ -1,7 +1,7 @@
 """AttriMem: the reader answers again from random parts of the memory."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from credax.credit import attrimem_advantages, attrimem_support
 from credax.methods._labels import marked
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
-from credax.tasks import Task
-from credax.tasks._facts import check_info
 from credax.trajectory import Tokens, Trajectory, keep_only
 
 
@@ -32,6 +30,8 @@ class AttriMem(Method):
         per_action: Whether the tokens of one write share a score.
     """
 
+    _facts: ClassVar[tuple[str, ...]] = ("stored_at", "answered")
+
     weight: float = 0.5
     masks: int = 32
     alpha: float = 0.01
@@ -41,9 +41,6 @@ class AttriMem(Method):
     def __post_init__(self) -> None:
         check_fields(self, weight=0, alpha=0)
         check_range("masks", self.masks, 8, 1024)
-
-    def check(self, task: Task) -> None:
-        check_info(self, task, "stored_at", "answered")
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
@@ -76,10 +73,9 @@ class AttriMem(Method):
             per_action=self.per_action,
         )
         by_token = trajectory.place_actions(advantages * ~answers[..., None])
-        sizes = jnp.maximum(trajectory.to_turns(trajectory.action_mask), 1)
         return Credit(
             advantages=by_token,
-            turn_credit=trajectory.to_turns(by_token) / sizes,
+            turn_credit=trajectory._turn_means(by_token),
             evidence={"support": support.sum(-1)},
         )
 

@@ -49,6 +49,11 @@ class CoPES(Method):
                 f"group_size ({size}) is the population of {name}, and must be a "
                 f"multiple of num_parts ({self.num_parts})"
             )
+        if self.per_part and size == self.num_parts:
+            raise InputError(
+                f"per_part compares the members of a part, so group_size ({size}) "
+                f"must be at least twice num_parts ({self.num_parts})"
+            )
 
     def init(self, key: jax.Array, policy: Policy) -> jax.Array:
         return key

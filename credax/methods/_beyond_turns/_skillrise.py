@@ -1,7 +1,7 @@
 """SkillRise: solving a task and rewriting the skill document are credited apart."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 
@@ -10,8 +10,6 @@ from credax.credit import skillrise_advantages
 from credax.methods._labels import marked
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
-from credax.tasks import Task
-from credax.tasks._facts import check_info
 from credax.trajectory import Trajectory
 
 
@@ -26,6 +24,8 @@ class SkillRise(Method):
         standardise: Whether to divide by the trials' standard deviation.
     """
 
+    _facts: ClassVar[tuple[str, ...]] = ("rewrites",)
+
     gamma: float = 0.6
     weight: float = 1.0
     penalty: float = 0.05
@@ -34,9 +34,6 @@ class SkillRise(Method):
     def __post_init__(self) -> None:
         check_range("gamma", self.gamma, 0, 1)
         check_fields(self, weight=0, penalty=0)
-
-    def check(self, task: Task) -> None:
-        check_info(self, task, "rewrites")
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory

@@ -1,7 +1,7 @@
 """ABSeeker: a judge scores each search against the clues behind the answer."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +39,8 @@ class ABSeeker(Judged):
             for a candidate excluded and 3 for a clue dismissed.
         noise: The chance that a verdict is read wrongly.
     """
+
+    _takes_kl_reward: ClassVar[bool] = False
 
     gamma: float = 0.25
     pool: str = "joint"

@@ -1,7 +1,7 @@
 """S³-R1 and SearchArt: a reward for recall, and a filter on the pool of questions."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,12 @@ from credax.methods._papers._solvers import (
 )
 from credax.rollout import Probes
 from credax.tasks import Task
-from credax.tasks._facts import check_info
 from credax.trajectory import Trajectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Filtering(Method):
+    _facts: ClassVar[tuple[str, ...]] = ("recall", "eligible", "answered")
     filter: bool = False
     attempts: int = 8
     threshold: float = 0.5
@@ -38,7 +38,6 @@ class _Filtering(Method):
 
     def check(self, task: Task) -> None:
         super().check(task)
-        check_info(self, task, "recall", "eligible", "answered")
         if self.filter and (
             missing := {"gold", "demonstrate", "evidence"} - task.provides
         ):

@@ -1,7 +1,7 @@
 """SPADER: searches are paid for the gold answers that they uncover."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from credax.credit import spader_advantages, spader_rewards
 from credax.methods._labels import total
 from credax.methods._method import Credit, Method
 from credax.rollout import Probes
-from credax.tasks import Task
-from credax.tasks._facts import check_info
 from credax.trajectory import Trajectory
 
 
@@ -34,6 +32,8 @@ class SPADER(Method):
         count_ended: Whether a rollout that has ended counts in the baseline, as a 0.
     """
 
+    _facts: ClassVar[tuple[str, ...]] = ("hits", "eligible", "answered")
+
     alpha: float = 1.0
     beta: float = 4.0
     decay: float = 1.0
@@ -45,9 +45,6 @@ class SPADER(Method):
     def __post_init__(self) -> None:
         check_fields(self, alpha=0, beta=0, decay=0, cost=0, format_penalty=0)
         check_range("gamma", self.gamma, 0, 1)
-
-    def check(self, task: Task) -> None:
-        check_info(self, task, "hits", "eligible", "answered")
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory

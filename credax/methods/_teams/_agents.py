@@ -1,9 +1,12 @@
 """What the methods for teams share: agents' values, team checks and rollout trees."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 
 from credax._options import InputError
+from credax.methods._method import Method
 from credax.rollout import Probes
 from credax.tasks import Task, Team
 from credax.tasks._teams._shapes import TEAMS
@@ -25,6 +28,17 @@ def team_of(method: object, task: Task, *shapes: type[Team]) -> Team:
             "task_options.team"
         )
     return team
+
+
+class ForTeam(Method):
+    """A method for a team of one of `_shapes`, or of any if there are none."""
+
+    _shapes: ClassVar[tuple[type[Team], ...]] = ()
+    _takes_kl_reward: ClassVar[bool] = False
+
+    def check(self, task: Task) -> None:
+        team_of(self, task, *self._shapes)
+        super().check(task)
 
 
 def by_turn(trajectory: Trajectory, values: jax.Array) -> jax.Array:

@@ -16,16 +16,15 @@ from credax.credit import (
 )
 from credax.methods._labels import marked, succeeded
 from credax.methods._method import Credit, Method
-from credax.methods._teams._agents import by_turn, team_of
+from credax.methods._teams._agents import ForTeam, by_turn, team_of
 from credax.rollout import Policy, Probes
-from credax.tasks import Task, ThinkerSolver, Voters
+from credax.tasks import Task, Team, ThinkerSolver, Voters
 from credax.tasks._teams._team import turns_that
 from credax.trajectory import Trajectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _WithHistory(Method):
-    _takes_kl_reward: ClassVar[bool] = False
+class _WithHistory(ForTeam):
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
 
     alpha: float = 1.0
@@ -53,6 +52,8 @@ class CCPO(_WithHistory):
         graded: For `bonus`.
     """
 
+    _shapes: ClassVar[tuple[type[Team], ...]] = (ThinkerSolver,)
+
     variant: str = "history"
     luck: str = "shared"
     eta: float = 1.0
@@ -65,10 +66,6 @@ class CCPO(_WithHistory):
         check_choice("variant", self.variant, ("history", "bonus"))
         check_choice("luck", self.luck, ("shared", "fresh"))
         check_fields(self, eta=0, weight=0)
-
-    def check(self, task: Task) -> None:
-        team_of(self, task, ThinkerSolver)
-        super().check(task)
 
     def init(self, key: jax.Array, policy: Policy) -> CCPOHistory:
         return CCPOHistory.empty()
@@ -130,9 +127,7 @@ class CCPOVoting(_WithHistory):
         decay: Of the moving statistics.
     """
 
-    def check(self, task: Task) -> None:
-        team_of(self, task, Voters)
-        super().check(task)
+    _shapes: ClassVar[tuple[type[Team], ...]] = (Voters,)
 
     def prepare(self, state: None, probes: Probes) -> CCPOHistory:
         return CCPOHistory.empty(len(probes.task.role_names))

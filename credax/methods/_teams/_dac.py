@@ -16,15 +16,15 @@ from credax.credit import (
 )
 from credax.methods._critic import Critic
 from credax.methods._labels import marked
-from credax.methods._method import Credit, Method
-from credax.methods._teams._agents import play_tree, team_of
+from credax.methods._method import Credit
+from credax.methods._teams._agents import ForTeam, play_tree
 from credax.rollout import Policy, Probes
-from credax.tasks import Searcher, Task
+from credax.tasks import Searcher, Team
 from credax.trajectory import PER_TOKEN, Trajectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class DAC(Method):
+class DAC(ForTeam):
     """See `credax.dac_searcher_rewards` and `credax.dac_generator_rewards`.
 
     A group has `group_size // samples` searches, or at least one, and `samples` answers
@@ -38,7 +38,7 @@ class DAC(Method):
         learning_rate: Of the searcher's critic.
     """
 
-    _takes_kl_reward: ClassVar[bool] = False
+    _shapes: ClassVar[tuple[type[Team], ...]] = (Searcher,)
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
     min_group_size: ClassVar[int] = 1
 
@@ -55,10 +55,6 @@ class DAC(Method):
             ("accepted", "answer", "sufficient"),
         )
         check_range("learning_rate", self.learning_rate, 0, 1)
-
-    def check(self, task: Task) -> None:
-        team_of(self, task, Searcher)
-        super().check(task)
 
     def init(self, key: jax.Array, policy: Policy) -> Critic:
         return Critic.of(policy)

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 import jax
 
 from credax.credit import grpo_advantages, ilr_rewards
-from credax.methods._method import Credit, Method
-from credax.methods._teams._agents import by_turn, team_of
+from credax.methods._method import Credit
+from credax.methods._teams._agents import ForTeam, by_turn
 from credax.rollout import Probes
-from credax.tasks import Peers, Task
+from credax.tasks import Peers, Team
 from credax.trajectory import Trajectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ILR(Method):
+class ILR(ForTeam):
     """GRPO for each peer, over all its turns; see `credax.ilr_rewards`.
 
     Attributes:
@@ -22,11 +22,9 @@ class ILR(Method):
             no difference.
     """
 
-    _takes_kl_reward: ClassVar[bool] = False
-    calibrate: bool = True
+    _shapes: ClassVar[tuple[type[Team], ...]] = (Peers,)
 
-    def check(self, task: Task) -> None:
-        team_of(self, task, Peers)
+    calibrate: bool = True
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory

@@ -18,18 +18,17 @@ from credax.credit import (
 from credax.credit._masked import pooled, scale_by_std
 from credax.credit._teams._marginal import SIGNALS
 from credax.methods._critic import Critic
-from credax.methods._method import Credit, Method
-from credax.methods._teams._agents import team_of, through_each_turn
+from credax.methods._method import Credit
+from credax.methods._teams._agents import ForTeam, through_each_turn
 from credax.rollout import Policy, Probes
-from credax.tasks import Router, Task
+from credax.tasks import Router, Team
 from credax.trajectory import Tokens, Trajectory, keep_only
 
 _MAX_FIT_WEIGHT = 3.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _WithCritic(Method):
-    _takes_kl_reward: ClassVar[bool] = False
+class _WithCritic(ForTeam):
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
 
     standardise: bool = True
@@ -56,15 +55,13 @@ class MarginalPG(_WithCritic):
         learning_rate: The critic's.
     """
 
+    _shapes: ClassVar[tuple[type[Team], ...]] = (Router,)
+
     signal: str = "removal"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("signal", self.signal, SIGNALS)
-
-    def check(self, task: Task) -> None:
-        team_of(self, task, Router)
-        super().check(task)
 
     def credit(
         self, key: jax.Array, state: Critic, probes: Probes, trajectory: Trajectory
@@ -155,10 +152,6 @@ class MaskedCritic(_WithCritic):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_range("reruns", self.reruns, 0, 1)
-
-    def check(self, task: Task) -> None:
-        team_of(self, task)
-        super().check(task)
 
     def credit(
         self, key: jax.Array, state: Critic, probes: Probes, trajectory: Trajectory

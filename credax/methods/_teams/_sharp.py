@@ -10,15 +10,15 @@ from credax._options import check_fields, check_range
 from credax.credit import sharp_advantages
 from credax.credit._masked import mean
 from credax.methods._labels import marked
-from credax.methods._method import Credit, Method
-from credax.methods._teams._agents import by_turn, spoken_by, team_of
+from credax.methods._method import Credit
+from credax.methods._teams._agents import ForTeam, by_turn, spoken_by
 from credax.rollout import Probes
-from credax.tasks import Planner, Task
+from credax.tasks import Planner, Team
 from credax.trajectory import Trajectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SHARP(Method):
+class SHARP(ForTeam):
     """Leave-one-out credit for a planner's workers; see `credax.sharp_advantages`.
 
     A worker's tool calls are its searches, and one is valid unless it is malformed.
@@ -32,7 +32,7 @@ class SHARP(Method):
         pool_workers: Whether a group's workers are standardised together.
     """
 
-    _takes_kl_reward: ClassVar[bool] = False
+    _shapes: ClassVar[tuple[type[Team], ...]] = (Planner,)
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
 
     outcome_weight: float = 0.9
@@ -46,10 +46,6 @@ class SHARP(Method):
         check_fields(self, outcome_weight=0, worker_weight=0)
         check_fields(self, planner_weight=0, tool_weight=0)
         check_range("fraction", self.fraction, 0, 1)
-
-    def check(self, task: Task) -> None:
-        team_of(self, task, Planner)
-        super().check(task)
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
