@@ -133,9 +133,9 @@ def audit(
     check_range("batches", batches, 3 * _BATCHES_PER_UPDATE)
     check_range("kl", kl, 1e-5, 0.1)
     loss = LossConfig(aggregation=aggregation, kl_weight=0)
-    # A stand-in that suits every task and group size.
+    # A stand-in, for the config's checks; the audited methods have their own.
     changes: dict[str, Any] = {
-        "method": "monte_carlo",
+        "method": "rloo" if config.group_size > 1 else "monte_carlo",
         "method_options": {},
         "loss": loss,
         "mesh": MeshConfig(),

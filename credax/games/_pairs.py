@@ -20,9 +20,7 @@ class Pairs(NamedTuple):
     real: jax.Array  # `[N]`
     members: jax.Array  # `[P, N]`
     stratum: jax.Array  # The size, less one.
-    weight: (
-        jax.Array
-    )  # The Shapley kernel's mass that the pair stands for; 0 if unused.
+    weight: jax.Array  # The Shapley kernel's mass that it stands for; 0 if unused.
     siblings: jax.Array  # How many pairs its stratum has in the sample.
     unseen: jax.Array  # The share of its stratum that is not in the sample.
 

@@ -57,9 +57,7 @@ class TreeBlock(NamedTuple):
     tokens: np.ndarray
     depth: np.ndarray
     slots: np.ndarray
-    mask: (
-        np.ndarray
-    )  # Which slots hold each node and its ancestors, `[L, slots in use]`.
+    mask: np.ndarray  # The slots of each node and its ancestors, `[L, slots in use]`.
 
 
 def blocks(tree: PrefixTree, size: int) -> Iterator[TreeBlock]:
@@ -70,9 +68,8 @@ def blocks(tree: PrefixTree, size: int) -> Iterator[TreeBlock]:
         for a in (tree.tokens, tree.depth)
     )
     index = np.arange(size)
-    path = np.zeros(
-        0, np.int64
-    )  # The slots of the latest node and its ancestors, by depth.
+    # The slots of the latest node and its ancestors, by depth.
+    path = np.zeros(0, np.int64)
     for tokens, depth in zip(*padded, strict=True):
         path = path[: depth[0]]
         # Node j is an ancestor of a later node i if all of j + 1 ... i lie deeper.

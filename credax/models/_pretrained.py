@@ -128,9 +128,7 @@ def load_weights(
             )
         elif name == "lm_head.weight":
             tied_copy = tensor
-        elif not name.endswith(
-            "rotary_emb.inv_freq"
-        ):  # Older files store this constant.
+        elif not name.endswith("rotary_emb.inv_freq"):  # A constant, in older files.
             raise InputError(
                 f"{name_or_folder}: tensor {name} is not used by the model"
             )

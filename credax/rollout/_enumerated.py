@@ -44,7 +44,7 @@ class Enumerated(Task):
 
     def __init__(self, task: Task, prompts: int, *, seed: int = 0):
         check_range("prompts", prompts, 1, MAX_EPISODES)
-        self.task, self._seed = task, seed
+        self.task, self._seed, self.can_fork = task, seed, task.can_fork
         self._prompts = min(prompts, task.spec.num_problems or prompts)
         if not task.jittable:
             raise _too_large(self, "it is a text task")

@@ -21,6 +21,14 @@ _DECODER = json.JSONDecoder()
 T = TypeVar("T")
 
 
+def read_files(
+    option: str, files: tuple[str, ...], read: Callable[[str], list[T]]
+) -> list[T]:
+    if not files or isinstance(files, str):
+        raise InputError(f"{option} must be a list of at least one file")
+    return [item for file in files for item in read(file)]
+
+
 def read_each(
     path: str | os.PathLike[str], convert: Callable[[dict[str, Any]], T], kind: str
 ) -> list[T]:
@@ -87,7 +95,7 @@ def _rows(path: Path) -> Iterator[dict[str, Any]]:
 def _pieces(path: Path, max_bytes: int) -> Iterator[tuple[int, bytearray]]:
     """Cuts the file where a line opens a new value, so that a fault stays its own."""
     piece, first, by_line, unfinished = bytearray(), 1, False, False
-    with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         lines = iter(lambda: file.readline(max_bytes + 1), b"")
         for number, line in enumerate(lines, 1):
             # In JSON Lines, a line that stops short was cut off, and does not go on.

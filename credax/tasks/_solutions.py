@@ -2,8 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
-import json
 import re
 import unicodedata
 from typing import Any, ClassVar, NamedTuple
@@ -11,8 +9,9 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import numpy as np
 
+from credax._hashing import json_digest
 from credax._options import InputError
-from credax.tasks._records import as_text, read_each
+from credax.tasks._records import as_text, read_each, read_files
 from credax.tasks._task import Spec, Step, Task
 from credax.tasks._text import TextTask
 from credax.trajectory import Tokens
@@ -71,8 +70,7 @@ class Solutions(TextTask):
 
     @property
     def fingerprint(self) -> str:
-        content = json.dumps([self._pool, self._eval_pool])
-        return hashlib.sha256(content.encode()).hexdigest()
+        return json_digest([self._pool, self._eval_pool])
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
         prompt = self.encode_chat(self._pool[int(problem)].problem)
@@ -110,12 +108,12 @@ class Solutions(TextTask):
     @functools.cached_property
     def _pool(self) -> list[Solution]:
         held_out = {_gist(each.problem) for each in self._eval_pool}
-        solutions = _read("train_files", self.train_files)
+        solutions = read_files("train_files", self.train_files, _read)
         return [each for each in solutions if _gist(each.problem) not in held_out]
 
     @functools.cached_property
     def _eval_pool(self) -> list[Solution]:
-        return _read("eval_files", self.eval_files)
+        return read_files("eval_files", self.eval_files, _read)
 
 
 def _all_labelled(pool: list[Solution]) -> bool:
@@ -128,11 +126,8 @@ def _gist(problem: str) -> str:
     return re.sub(r"[\s'\"\u2018\u2019\u201c\u201d]", "", text).casefold()
 
 
-def _read(name: str, files: tuple[str, ...]) -> list[Solution]:
-    if not files or isinstance(files, str):
-        raise InputError(f"{name} must be a list of at least one file")
-    records = (each for f in files for each in read_each(f, _solutions, "solutions"))
-    return [solution for record in records for solution in record]
+def _read(file: str) -> list[Solution]:
+    return [x for each in read_each(file, _solutions, "solutions") for x in each]
 
 
 def _solutions(record: dict[str, Any]) -> list[Solution]:

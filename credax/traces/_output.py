@@ -1,7 +1,6 @@
 """The output: an object for each episode, appended to a file as it is scored."""
 
 import dataclasses
-import hashlib
 import json
 import math
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from credax._hashing import json_digest
 from credax._options import InputError
 from credax.traces._advantages import advantages
 from credax.traces._episode import Episode
@@ -23,7 +23,7 @@ Row = dict[str, Any]
 
 def fingerprint(value: Any) -> str:
     plain = dataclasses.asdict(value) if isinstance(value, Episode) else value
-    return hashlib.sha256(json.dumps(plain, default=repr).encode()).hexdigest()[:16]
+    return json_digest(plain, default=repr)[:16]
 
 
 def make_row(episode: Episode, settings: Row, verdict: Verdict | str) -> Row:

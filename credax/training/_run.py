@@ -115,7 +115,7 @@ class Run:
         tokenizer = self._experiment.tokenizer
         if not self.config.model.pretrained:
             tokenizer = word_tokenizer(self.task.vocabulary)
-        elif self.config.task == "tools":
+        elif {"tools", "chat_template"} <= self.config.task_options.keys():
             tokenizer = with_tools(tokenizer, self.config.task_options["chat_template"])
         save_pretrained(policy.model, tokenizer, folder)
         for role, model in policy.own.items():

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
-import json
 import os
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import jax
 import credax
 from credax._devices import device_count, whole
 from credax._environment import cache_root
+from credax._hashing import json_digest
 from credax._processes import once
 from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
@@ -121,5 +120,4 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
         judge = [config["judge"], config["judge_options"].get("model")]
         scores = first_batch.per_token["weights"].tolist()
         ingredients.append([repr(experiment.weigher), judge, scores])
-    text = json.dumps(ingredients, sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return json_digest(ingredients, sort_keys=True)[:16]

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import json
 import os
 import platform
@@ -15,6 +14,7 @@ import filelock
 import jax
 
 import credax
+from credax._hashing import json_digest
 from credax._options import InputError, from_mapping
 from credax.training._checkpoints import FORMAT_VERSION, check_format
 from credax.training._config import Config
@@ -141,12 +141,12 @@ class Workdir:
 
 def default_workdir(config: Config, defaults: Config) -> Path:
     """Named after the config: the same command resumes, and another starts afresh."""
-    digest = hashlib.sha256(json.dumps(_essentials(config), sort_keys=True).encode())
+    digest = json_digest(_essentials(config), sort_keys=True)
     task, method = (
         name.rpartition(":")[2].lower() for name in (config.task, config.method)
     )
     stem = f"{task}-{method}-seed{config.seed}-"
-    named = Path("runs", stem + digest.hexdigest()[:6])
+    named = Path("runs", stem + digest[:6])
     # A release that adds an option changes the digest, but not which run is meant.
     for folder in [] if named.exists() else sorted(named.parent.glob(stem + "?" * 6)):
         with contextlib.suppress(InputError):

@@ -30,7 +30,7 @@ def llama(layers: int, width: int) -> Transformer:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Evens(Task):
-    """Each turn, random tokens are `shown`. The share of even ones `written` is paid."""
+    """Each turn has `shown` random tokens, and pays for even ones being `written`."""
 
     turns: int = 1
     shown: int = 32

@@ -133,6 +133,10 @@ def test_a_pool_is_fixed_and_has_its_flaws_but_held_out_questions_have_none():
     assert task.held_out.spec.num_problems is None
 
 
+def test_rates_may_add_up_to_one_though_their_difference_rounds_down():
+    assert Hops(rumour_rate=0.9, miss_rate=0.1).miss_rate > 1 - 0.9
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

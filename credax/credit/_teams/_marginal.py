@@ -111,7 +111,7 @@ def rerun_probabilities(
     Args:
         score_norms: The size of each item's score function, shape `[..., M]`.
         errors: The expected squared gap between a re-run and the item's estimate,
-            shape `[..., M]`. An item with 0 here or above is never re-run.
+            shape `[..., M]`. An item whose error or norm is 0 is never re-run.
         costs: Of a re-run, shape `[..., M]`. An item that costs nothing is padding.
         budget: Shape `[...]`, or one number.
 

@@ -106,10 +106,11 @@ class Hops(Task):
             check_range(name, getattr(self, name), 0, 1)
         for name in ("draft_rate", "hint_rate", "shortcut_rate"):
             check_range(name, getattr(self, name), 0, 1)
-        check_range("miss_rate", self.miss_rate, 0, 1 - self.rumour_rate)
-        check_range(
-            "unanswerable_rate", self.unanswerable_rate, 0, 1 - self.shortcut_rate
-        )
+        rivals = {"miss_rate": "rumour_rate", "unanswerable_rate": "shortcut_rate"}
+        for name, other in rivals.items():
+            rate = getattr(self, name)
+            check_range(name, rate, 0, 1)
+            check_range(f"{name} + {other}", rate + getattr(self, other), 0, 1)
         check_range("shallow_questions", self.shallow_questions, 0, self.pool_size)
         if self.num_answers > 1 and (self.shortcut_rate or self.hint_rate):
             raise InputError("shortcut_rate and hint_rate need num_answers=1")

@@ -2,10 +2,9 @@
 
 import dataclasses
 import functools
-import hashlib
-import json
 from typing import Any
 
+from credax._hashing import json_digest
 from credax._options import (
     InputError,
     check_fields,
@@ -16,6 +15,7 @@ from credax.tasks._qa._corpus import read_corpus
 from credax.tasks._qa._questions import Passage, Question, read_questions
 from credax.tasks._qa._retrieval import BM25, RetrievalServer
 from credax.tasks._qa._synthesis import synthesise_questions
+from credax.tasks._records import read_files
 from credax.tasks._text import TextTask
 
 
@@ -65,7 +65,7 @@ class Searchable(TextTask):
         ]
         if self._searches_elsewhere:
             content.append(self._corpus)
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        return json_digest(content)
 
     def _connect(self) -> None:
         self._search([self._questions[0].text])
@@ -87,7 +87,7 @@ class Searchable(TextTask):
 
     @functools.cached_property
     def _questions(self) -> list[Question]:
-        questions = _read_all("train_files", self.train_files)
+        questions = read_files("train_files", self.train_files, read_questions)
         held_out = {question.text for question in self._eval_questions}
         leaked = [question.text for question in questions if question.text in held_out]
         if leaked and (len(leaked) == len(questions) or not self.drop_leaked):
@@ -117,12 +117,13 @@ class Searchable(TextTask):
 
     @functools.cached_property
     def _eval_questions(self) -> list[Question]:
-        return _read_all("eval_files", self.eval_files)
+        return read_files("eval_files", self.eval_files, read_questions)
 
     @functools.cached_property
     def _corpus(self) -> list[Passage]:
         if self._searches_elsewhere:
-            return [p for file in self.corpus_files for p in read_corpus(file)]
+            files = self.corpus_files
+            return read_files("corpus_files", files, read_corpus) if files else []
         questions = self._questions + self._eval_questions
         for question in questions:
             if not question.passages:
@@ -138,9 +139,3 @@ class Searchable(TextTask):
         if self.retriever_url:
             return RetrievalServer(self.retriever_url, self.retriever_timeout)
         return BM25(self._corpus)
-
-
-def _read_all(name: str, files: tuple[str, ...]) -> list[Question]:
-    if not files or isinstance(files, str):
-        raise InputError(f"{name} must be a list of at least one file")
-    return [question for file in files for question in read_questions(file)]

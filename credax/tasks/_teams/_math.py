@@ -3,13 +3,12 @@
 import dataclasses
 import decimal
 import functools
-import hashlib
-import json
 import re
 from typing import Any, NamedTuple
 
+from credax._hashing import json_digest
 from credax._options import InputError
-from credax.tasks._records import as_text, read_each
+from credax.tasks._records import as_text, read_each, read_files
 from credax.tasks._teams._task import State
 from credax.tasks._teams._team import Team, turns_that
 from credax.tasks._teams._text import Grade, TextTeam
@@ -60,8 +59,7 @@ class MathTeam(TextTeam):
 
     @property
     def fingerprint(self) -> str:
-        content = json.dumps([self._questions, self._eval_questions])
-        return hashlib.sha256(content.encode()).hexdigest()
+        return json_digest([self._questions, self._eval_questions])
 
     def _grade(self, problem: int, answer: str) -> Grade:
         number = _number(answer)
@@ -81,17 +79,15 @@ class MathTeam(TextTeam):
 
     @functools.cached_property
     def _questions(self) -> list[Problem]:
-        return _read("train_files", self.train_files)
+        return read_files("train_files", self.train_files, _read)
 
     @functools.cached_property
     def _eval_questions(self) -> list[Problem]:
-        return _read("eval_files", self.eval_files)
+        return read_files("eval_files", self.eval_files, _read)
 
 
-def _read(name: str, files: tuple[str, ...]) -> list[Problem]:
-    if not files or isinstance(files, str):
-        raise InputError(f"{name} must be a list of at least one file")
-    return [x for file in files for x in read_each(file, _problem, "problems")]
+def _read(file: str) -> list[Problem]:
+    return read_each(file, _problem, "problems")
 
 
 def _problem(record: dict[str, Any]) -> Problem:

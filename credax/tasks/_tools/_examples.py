@@ -1,11 +1,10 @@
 """A user's prompts, with any gold answers and demonstrations."""
 
 import functools
-import hashlib
-import json
 from typing import Any, NamedTuple
 
 from credax._functions import Function, call_function
+from credax._hashing import json_digest
 from credax._options import InputError
 from credax.tasks._records import as_text, read_each
 from credax.tasks._tools._calls import Call
@@ -21,8 +20,8 @@ class Example(NamedTuple):
     demonstration: list[Turn]
 
     @property
-    def digest(self) -> bytes:
-        return hashlib.sha256(json.dumps(self.prompt).encode()).digest()
+    def digest(self) -> str:
+        return json_digest(self.prompt)
 
 
 def read_pools(

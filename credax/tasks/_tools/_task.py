@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import json
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import jinja2
 import numpy as np
 
 from credax._functions import Function, find_function
+from credax._hashing import json_digest
 from credax._options import InputError, check_fields, check_range
 from credax.models import StopRule
 from credax.tasks._task import Gold, Spec, Step
@@ -125,8 +125,7 @@ class Tools(TextTask):
     @property
     def fingerprint(self) -> str:
         records = [[example.record for example in pool] for pool in self._pools]
-        content = json.dumps([records, self.schemas], default=_plain)
-        return hashlib.sha256(content.encode()).hexdigest()
+        return json_digest([records, self.schemas], default=_plain)
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
         history = History(
@@ -235,8 +234,7 @@ class Tools(TextTask):
 
     def _grade(self, key: jax.Array, state: State, answer: str) -> Grade:
         messages, record = self._messages(state), self._examples[state.problem].record
-        episode = json.dumps([_luck(key), int(state.problem), messages])
-        request = hashlib.sha256(episode.encode()).hexdigest()
+        request = json_digest([_luck(key), int(state.problem), messages])
         return self._recording.get(
             [request], lambda _: [self._grader(answer, record, messages)]
         )[0]
