@@ -1,4 +1,4 @@
-"""Writes `docs/results.md` from the benchmarks' files in `experiments/results`.
+"""Writes `docs/results.md` and `docs/speed.md` from the benchmarks' files.
 
 python -m experiments.results_page
 """
@@ -12,10 +12,16 @@ from credax.cli._display import interval
 from experiments._pages import DOCS, RESULTS, render
 
 
-def page() -> str:
-    def read(name: str) -> Any:
-        return json.loads((RESULTS / f"{name}.json").read_bytes())
+def pages() -> dict[str, str]:
+    speed = _read("scoring", "sampling", "grpo", "lapo_cost", "growth", "device_memory")
+    return {"results.md": _results(), "speed.md": render("speed.md", **speed)}
 
+
+def _read(*names: str) -> dict[str, Any]:
+    return {name: json.loads((RESULTS / f"{name}.json").read_bytes()) for name in names}
+
+
+def _results() -> str:
     def wilson(share: float, count: float) -> str:
         low, high = interval(np.arange(count) < round(share * count))
         return f"{share:.3f} ({low:.3f} to {high:.3f})"
@@ -24,9 +30,8 @@ def page() -> str:
         success = np.array(list(by_step.values()))
         return (np.maximum.accumulate(success) - success).max()
 
-    names = (
+    figures = _read(
         "default_run",
-        "scoring",
         "estimators",
         "estimators_newest",
         "qa_lapo_usage",
@@ -38,7 +43,6 @@ def page() -> str:
         "attribution",
     )
     lines = (RESULTS / "qa_lapo.jsonl").read_text(encoding="utf-8").splitlines()
-    figures = {name: read(name) for name in names}
     return render(
         "results.md",
         qa=list(map(json.loads, lines)),
@@ -49,4 +53,5 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    (DOCS / "results.md").write_text(page(), encoding="utf-8")
+    for name, page in pages().items():
+        (DOCS / name).write_text(page, encoding="utf-8")

@@ -9,7 +9,7 @@ import contextlib
 import multiprocessing
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ _work: Work  # That of this process.
 
 
 def race(
-    contenders: dict[str, Callable[[], Work]],
+    contenders: Mapping[str, Callable[[], Work]],
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Each one's figures and last result. A contender sets up, and returns its work.
 

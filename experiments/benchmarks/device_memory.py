@@ -145,7 +145,8 @@ def _bytes(tree: Any) -> int:
 
 
 def _allocated(program: jax.stages.Lowered) -> int:
-    memory = program.compile({"xla_gpu_autotune_level": 0}).memory_analysis()
+    no_tuning: Any = {"xla_gpu_autotune_level": 0}  # It would need a GPU.
+    memory = program.compile(no_tuning).memory_analysis()
     assert memory is not None
     results = memory.output_size_in_bytes - memory.alias_size_in_bytes
     return memory.temp_size_in_bytes + results
@@ -153,15 +154,14 @@ def _allocated(program: jax.stages.Lowered) -> int:
 
 def main(_: list[str]) -> None:
     jax.config.update("jax_platforms", "cpu")  # So that no driver is looked for.
-    mesh, options = h100_mesh(DEVICES.value), {"dtype": "bfloat16", "remat": True}
+    mesh = h100_mesh(DEVICES.value)
+    shapes = {
+        name: dataclasses.replace(ARCHITECTURES[name][0], dtype="bfloat16", remat=True)
+        for name in MODELS.value
+    }
     sizes = {flag.name: flag.value for flag in (EPISODES, LENGTH, LORA_RANK)}
     with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        models = {
-            name: device_bytes(
-                mesh, dataclasses.replace(ARCHITECTURES[name][0], **options), **sizes
-            )
-            for name in MODELS.value
-        }
+        models = {name: device_bytes(mesh, x, **sizes) for name, x in shapes.items()}
     report({"jax": jax.__version__, "devices": mesh.size, **sizes, "bytes": models})
 
 

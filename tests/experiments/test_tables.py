@@ -42,8 +42,9 @@ def test_the_setting_on_hops_is_the_one_that_the_pilot_chose():
     assert (config.task_options, config.steps) == (pilot.CANDIDATES[name], steps)
 
 
-def test_the_results_page_is_what_the_benchmarks_files_give():
-    assert (DOCS / "results.md").read_text(encoding="utf-8") == results_page.page()
+def test_the_results_pages_are_what_the_benchmarks_files_give():
+    for name, page in results_page.pages().items():
+        assert (DOCS / name).read_text(encoding="utf-8") == page
 
 
 def test_quick_tables_are_written_apart_from_the_real_ones(tmp_path, monkeypatch):

@@ -1,0 +1,42 @@
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from credax._devices import AXES
+from credax.models import TransformerConfig
+from experiments.benchmarks._profile import needed_flop
+from experiments.benchmarks.device_memory import device_bytes
+
+SHAPE = TransformerConfig(
+    vocab_size=10,
+    width=4,
+    num_layers=2,
+    num_heads=2,
+    num_kv_heads=1,
+    head_dim=2,
+    mlp_width=8,
+    tied_head=True,
+)
+
+
+def test_the_needed_products_are_those_counted_by_hand():
+    # The tree of 1 2 and 1 3 has three nodes, and its two leaves are scored.
+    keys_and_values = 2 * 3 * (4 * 2 * 2)
+    queries_outputs_and_mlp = (3 + 2) * (2 * 4 * 4 + 3 * 4 * 8)
+    attention = ((1 + 2 + 2) + (2 + 2)) * 2 * 4
+    head = 2 * 4 * 10
+    products = keys_and_values + queries_outputs_and_mlp + attention + head
+    assert needed_flop(SHAPE, [[1, 2], [1, 3]], [5]) == 2 * products
+
+
+def test_calculated_memory_has_the_arrays_counted_by_hand():
+    mesh = Mesh(np.array(jax.devices()[:1]).reshape(1, 1), AXES)
+    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+        sizes = device_bytes(mesh, SHAPE, episodes=8, length=32)
+    layer = 2 * 4 * 4 + 2 * 4 * 2 + 3 * 4 * 8 + 2 * 4
+    weights = 4 * (10 * 4 + 2 * layer + 4)
+    arrays, stages = sizes["arrays"], sizes["stages"]
+    assert arrays["weights"] == arrays["reference"] == weights
+    assert arrays["kv_cache"] == 4 * (2 * 2 * 8 * 32 * 2 + 8)
+    assert min(stages.values()) > 4 * weights
+    assert stages["sampling"] > 4 * weights + arrays["kv_cache"]
