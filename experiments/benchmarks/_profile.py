@@ -1,4 +1,4 @@
-"""The matrix products of a job: how many it needs, and what time they take."""
+"""The rate of matrix products here, and their share of a job's time."""
 
 import re
 import tempfile
@@ -8,35 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax.models import TransformerConfig
-from credax.models._prefix_tree import build_tree
 from experiments.benchmarks._race import Work
 from experiments.benchmarks._report import spread, timed
 
 _SIZE = 2048
-
-
-def needed_flop(
-    config: TransformerConfig,
-    contexts: list[list[int]],
-    answer: list[int],
-) -> int:
-    """Of the matrix products that no exact scorer can avoid: no padding is counted."""
-    sequences = [np.array(context + answer[:-1]) for context in contexts]
-    tree = build_tree(sequences, [len(answer)] * len(contexts))
-    scored = np.unique(np.concatenate(tree.tails))
-    queries, keys = (
-        heads * config.head_dim for heads in (config.num_heads, config.num_kv_heads)
-    )
-
-    def past_keys_and_values(depth: np.ndarray) -> int:
-        weights = config.width * (2 * queries + 3 * config.mlp_width)
-        return int((weights + 2 * queries * (depth.astype(np.int64) + 1)).sum())
-
-    products = config.num_layers * len(tree.tokens) * config.width * 2 * keys
-    products += (config.num_layers - 1) * past_keys_and_values(tree.depth)
-    products += past_keys_and_values(tree.depth[scored])
-    return 2 * (products + len(scored) * config.width * config.vocab_size)
 
 
 def matmul_rate() -> dict[str, float]:

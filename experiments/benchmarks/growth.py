@@ -13,7 +13,7 @@ from absl import app
 
 from credax import leave_one_out_plan
 from credax.models import save_pretrained, score
-from experiments.benchmarks._profile import needed_flop
+from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._race import Work, race, setting
 from experiments.benchmarks._report import report
 from experiments.benchmarks._small import VOCAB_SIZE, grpo_config, llama

@@ -13,7 +13,8 @@ import credax.models
 from credax import Plan, leave_one_out_plan, shapley_plan
 from credax.models._scoring import score_and_count
 from experiments.benchmarks import _peers
-from experiments.benchmarks._profile import matmul_rate, matmul_share, needed_flop
+from experiments.benchmarks._flop import needed_flop
+from experiments.benchmarks._profile import matmul_rate, matmul_share
 from experiments.benchmarks._prose import prose
 from experiments.benchmarks._race import SMOL, Work, race, setting
 from experiments.benchmarks._report import report

@@ -4,8 +4,8 @@ from jax.sharding import Mesh
 
 from credax._devices import AXES
 from credax.models import TransformerConfig
-from experiments.benchmarks._profile import needed_flop
-from experiments.benchmarks.device_memory import device_bytes
+from experiments.benchmarks._flop import needed_flop
+from experiments.benchmarks._memory import device_bytes
 
 SHAPE = TransformerConfig(
     vocab_size=10,
