@@ -23,7 +23,7 @@ setup(
         "filelock>=3.12",
         "flax>=0.12",
         "huggingface_hub>=1.0",
-        "jax>=0.10",
+        "jax>=0.10,<0.12.2",  # Flax 0.12.12 does not import with JAX 0.12.2.
         "jinja2>=3.1",
         "matplotlib>=3.8",
         "ml-collections>=1.1",
