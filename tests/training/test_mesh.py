@@ -56,6 +56,8 @@ def two_processes(*arguments):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [sys.executable, *arguments, f"--coordinator={address}", "--processes=2"]
     loopback = {"JAX_PLATFORMS": "cpu", "JAX_COORDINATOR_BIND_ADDRESS": address}
+    # With the cache, two processes hang on resuming under JAX 0.12.1.
+    loopback["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     pair = [
         subprocess.Popen([*command, f"--process={n}"], env=os.environ | loopback)
         for n in range(2)
