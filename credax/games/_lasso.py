@@ -152,6 +152,12 @@ def _solve(
     return Attribution(values, jnp.full_like(values, jnp.nan))
 
 
+# On a CPU, batched SVDs wait on the thread pool that runs them, and so can deadlock.
+@jax.custom_batching.sequential_vmap
+def _spectral_norm(x: jax.Array) -> jax.Array:
+    return jnp.linalg.norm(x, 2)
+
+
 class _Iterate(NamedTuple):
     weights: jax.Array
     ahead: jax.Array  # Where momentum leads.
@@ -169,7 +175,7 @@ def _fit(
     x = jnp.where(varies, masks - masks.mean(0), 0.0) / scale
     y = worth - worth[0]  # Ties cancel before a mean can round them.
     y -= y.mean()
-    rate = 1 / jnp.maximum(jnp.linalg.norm(x, 2) ** 2, 1e-6)
+    rate = 1 / jnp.maximum(_spectral_norm(x) ** 2, 1e-6)
     threshold = (rate * len(x) * alpha).astype(jnp.float32)
 
     def step(old: _Iterate) -> _Iterate:

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -58,3 +60,8 @@ def test_bad_input_is_refused():
         credax.fit_lasso(coalitions(3), np.ones(3))
     with pytest.raises(ValueError, match="alpha must be at least 0"):
         credax.fit_lasso(coalitions(1), [0, 1], alpha=-1)
+
+
+def test_a_batch_of_fits_has_no_batched_svd_which_could_deadlock():
+    program = jax.make_jaxpr(credax.fit_lasso)(np.ones((5, 16, 6)), np.ones((5, 16)))
+    assert re.findall(r"f32\[([\d,]+)\] = svd", str(program)) == ["6"]
