@@ -13,7 +13,15 @@ from experiments._pages import DOCS, RESULTS, render
 
 
 def pages() -> dict[str, str]:
-    speed = _read("scoring", "sampling", "grpo", "lapo_cost", "growth", "device_memory")
+    speed = _read(
+        "scoring",
+        "scoring_epyc",
+        "sampling",
+        "grpo",
+        "lapo_cost",
+        "growth",
+        "device_memory",
+    )
     return {"results.md": _results(), "speed.md": render("speed.md", **speed)}
 
 
