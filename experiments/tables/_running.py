@@ -32,7 +32,7 @@ class Job:
         self._audit_config = (table.audit or Audit()).config
         self._audit_options = audit_options
         self._start = functools.cache(functools.partial(Start, table.setting, progress))
-        folder = folder / "runs"
+        self._folder = folder = folder / "runs"
         self._runs = {arm.name: Runs(table.setting, arm, folder) for arm in table.arms}
         inputs = {
             arm.name: describe(table.setting, arm)["method"]
@@ -57,6 +57,8 @@ class Job:
 
     def run(self) -> dict[str, Any]:
         table, setting, extras = self._table, self._setting, self._extras
+        for imitation in {arm.imitation for arm in table.arms}:
+            self._check_one_start(imitation)
         if pending := list(filter(self._missing, table.arms)):
             self._train(pending)
         if self._needs_audit():
@@ -84,6 +86,20 @@ class Job:
     def _needs_audit(self) -> bool:
         audited = self._extras.results.get("audit", {}).get("methods", {})
         return any(arm.name not in audited for arm in self._table.audited_arms)
+
+    def _check_one_start(self, imitation: str) -> None:
+        """Runs from unlike warm starts would show their luck as a method's effect."""
+        arms = [arm for arm in self._table.arms if arm.imitation == imitation]
+        starts = {start for arm in arms for start in self._runs[arm.name].starts()}
+        seeds = {seed for seed, _ in starts}
+        if any(map(self._missing, arms)):
+            starts |= {(seed, self._start(imitation).success(seed)) for seed in seeds}
+        if len(starts) > len(seeds):
+            raise ValueError(
+                f"{self._folder / self._setting.name} holds runs from another warm "
+                "start, as another CPU or version of the code gives; delete it, or "
+                "choose another --output"
+            )
 
     def _train(self, arms: list[Arm]) -> None:
         starts = {arm.name: self._start(arm.imitation) for arm in arms}

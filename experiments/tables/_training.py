@@ -20,6 +20,7 @@ from credax.training._warm_start import cache_folder, warm_start
 from experiments.tables._design import MEASURES, Arm, Setting
 
 _TOKEN_MARKS = 4
+_DIGITS = 4
 
 Point = list[float | None]  # None for a metric that the arm does not have.
 
@@ -48,6 +49,10 @@ class Start:
     @property
     def policy(self) -> Policy:
         return policy_of(self.backbone, self.params, self.setting.config.temperature)
+
+    def success(self, seed: int) -> float:
+        """As the first point of a curve holds it."""
+        return round(self.evaluate_start(seed)["eval/success"], _DIGITS)
 
     def evaluate(self, params: Params, seed: int) -> dict[str, float]:
         """On held-out episodes, which are the same for every arm at one seed."""
@@ -122,7 +127,7 @@ class Runner:
             else float(np.mean([row[name] for row in now.history] or 0))
             for name in ("eval/success", *start.setting.watched)
         ]
-        rounded = (None if np.isnan(x) else round(x, 4) for x in figures)
+        rounded = (None if np.isnan(x) else round(x, _DIGITS) for x in figures)
         return [now.updates, now.tokens, *rounded]
 
     def _first_state(self, seed: int) -> tuple[TrainState, int]:

@@ -45,6 +45,17 @@ class Runs:
         tuning = bool(wanted) and wanted[0].seed in self._setting.tuning_seeds
         return len(wanted) + tuning * len(MEASURES) * len(self._setting.seeds)
 
+    def starts(self) -> set[tuple[int, float]]:
+        """The seed of each reported run so far, with its success before any update."""
+        setting, results = self._setting, self._store.results
+        return {
+            (seed, curve[0][2])
+            for measure in MEASURES
+            for rate in setting.learning_rates
+            for seed in setting.seeds
+            if (curve := results.get(_name(measure, rate, seed)))
+        }
+
     def summary(self, measure: str) -> dict[str, Any]:
         rate = self._best_rate(measure)
         curves = self._curves(measure, rate, self._setting.seeds)

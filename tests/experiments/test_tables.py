@@ -84,8 +84,10 @@ def test_a_run_of_the_harness_is_the_run_that_train_makes(tmp_path):
         shrunk(TABLES["lapo"]).setting, config=config, token_budget=tokens[3] - 1
     )
 
-    runner = Runner(Start(setting, QUIET), Arm("", "", "grpo"))
+    start = Start(setting, QUIET)
+    runner = Runner(start, Arm("", "", "grpo"))
     curves = runner.run(0.03, 0, ("updates", "tokens"), whole_curve=True)
+    assert curves["updates"][0][2] == start.success(0)
     expected = [[step, tokens[step], rows[step]["eval/success"]] for step in (0, 2, 4)]
     assert len({point[2] for point in expected}) == 3
     np.testing.assert_allclose(curves["updates"], expected, atol=1e-4)
@@ -96,16 +98,22 @@ class Scripted:
     """Stands in for training: tuning seeds favour one rate, the others another."""
 
     def __init__(self, monkeypatch):
-        self.calls, self.fail_at = [], None
-        monkeypatch.setattr(_running, "Start", lambda *_: None)
+        self.calls, self.fail_at, self.warm = [], None, 0.25
+        monkeypatch.setattr(_running, "Start", lambda *_: self)
         monkeypatch.setattr(_running, "Runner", lambda start, arm: self)
+
+    def success(self, seed):
+        return self.warm + seed / 100
 
     def run(self, rate, seed, measures, *, whole_curve):
         if len(self.calls) == self.fail_at:
             raise RuntimeError("killed")
         self.calls.append((rate, seed))
         score = -rate if seed >= 100 else rate
-        return {m: [[1, 1, score if m == "updates" else -score]] for m in measures}
+        start = [[0, 0, self.success(seed)]] * whole_curve
+        return {
+            m: [*start, [1, 1, score if m == "updates" else -score]] for m in measures
+        }
 
 
 def test_rates_are_tuned_on_other_seeds_and_a_stopped_table_carries_on(
@@ -126,6 +134,27 @@ def test_rates_are_tuned_on_other_seeds_and_a_stopped_table_carries_on(
     assert Job(table, tmp_path, QUIET).estimate_seconds() == 0
     with pytest.raises(ValueError, match=r"method\.weight was 1\.0, now 2\.0"):
         Job(dataclasses.replace(table, arms=changed), tmp_path, QUIET)
+
+
+def test_runs_from_unlike_warm_starts_are_never_compared(tmp_path, monkeypatch):
+    training, setting = Scripted(monkeypatch), TABLES["lapo"].setting
+    old, new = Arm("old", "", "oracle"), Arm("new", "", "oracle")
+
+    def run_arms(*arms):
+        table = Table(name="t", title="", setting=setting, arms=arms)
+        return Job(table, tmp_path, QUIET).run()
+
+    run_arms(old)
+    training.warm, training.calls = 0.5, []
+    with pytest.raises(ValueError, match="hops holds runs from another warm start"):
+        run_arms(old, new)
+    assert not training.calls
+
+    run_arms(new)
+    with pytest.raises(ValueError, match="hops holds runs from another warm start"):
+        run_arms(old, new)
+    weighted = Arm("weighted", "", "oracle", imitation="abseeker")
+    assert set(run_arms(old, weighted)["arms"]) == {"old", "weighted"}
 
 
 def test_unfair_designs_unknown_names_and_damaged_files_are_refused(tmp_path):
