@@ -6,6 +6,9 @@ import jax.numpy as jnp
 from credax.games._pairs import Pairs
 from credax.games._plan import Attribution
 
+# On a CPU, batched inverses wait on the thread pool that runs them, so can deadlock.
+_inverse = jax.custom_batching.sequential_vmap(lambda x: jnp.linalg.inv(x))
+
 
 def kernel_fit(pairs: Pairs, worth: jax.Array) -> Attribution:
     """Weighted least squares, with HC3 errors less the share already seen."""
@@ -20,7 +23,7 @@ def kernel_fit(pairs: Pairs, worth: jax.Array) -> Attribution:
     sum_to_zero = jnp.outer(real, real) / real.sum() ** 2
     padded_to_zero = jnp.diag(jnp.append(~pairs.real, False))
     weighted = x.T * pairs.weight
-    influence = jnp.linalg.inv(weighted @ x + sum_to_zero + padded_to_zero) @ weighted
+    influence = _inverse(weighted @ x + sum_to_zero + padded_to_zero) @ weighted
     fit = influence @ y
 
     leverage = (x * influence.T).sum(-1)

@@ -1,5 +1,6 @@
 import collections
 import math
+import re
 
 import jax
 import jax.numpy as jnp
@@ -119,3 +120,11 @@ def test_uneven_chunks_stay_within_the_budget():
 def test_bad_options_are_refused(players, options, message):
     with pytest.raises(ValueError, match=message):
         credax.sampled_shapley(jax.random.key(0), jnp.sum, players, **options)
+
+
+def test_a_batch_of_games_has_no_batched_inverse_which_could_deadlock():
+    def estimate(keys):
+        return credax.sampled_shapley(keys, jnp.sum, 6, budget=32)
+
+    program = jax.make_jaxpr(estimate)(jax.random.split(jax.random.key(0), 5))
+    assert re.findall(r"f32\[([\d,]+)\] \S+ \S+ = lu\b", str(program)) == ["7,7"]
