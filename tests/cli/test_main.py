@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import time
@@ -148,6 +149,15 @@ def test_bad_input_gives_one_line_and_starts_nothing(
     [line] = capsys.readouterr().err.splitlines()
     assert exit.value.code == 2 and message in line
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_reader_that_leaves_early_is_no_error(monkeypatch, capsys):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, pytest.raises(SystemExit) as exit:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        main(["--help"])
+    assert exit.value.code == 141 and not capsys.readouterr().err
 
 
 def test_a_run_killed_again_and_again_ends_like_one_never_stopped(config, tmp_path):
