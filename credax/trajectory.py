@@ -163,10 +163,17 @@ class Trajectory:
     def place_actions(self, action_values: jax.Array) -> jax.Array:
         """Puts `[..., T, A]` values on the tokens of each action; 0 elsewhere."""
         *batch, _, width = action_values.shape
-        place = jnp.arange(self.turn.shape[-1]) - self.to_tokens(self.turn_starts)
-        index = jnp.where(self.action_mask, self.turn * width + place, 0)
-        values = jnp.take_along_axis(action_values.reshape(*batch, 1, -1), index, -1)
+        flat = action_values.reshape(*batch, 1, -1)
+        values = jnp.take_along_axis(flat, self._action_index(width), -1)
         return jnp.where(self.action_mask, values, 0)
+
+    def _action_index(self, width: int) -> jax.Array:
+        """Each action token's index in a flattened `[T, width]`, `[..., C, L]`."""
+        turn, index = self.turn, jnp.arange(self.turn.shape[-1])
+        # In its own context a turn starts with its action.
+        starts = jnp.where(turn != jnp.roll(turn, 1, axis=-1), index, 0)
+        place = index - jax.lax.cummax(starts, axis=turn.ndim - 1)
+        return jnp.where(self.action_mask, turn * width + place, 0)
 
     def to_turns(self, token_values: jax.Array) -> jax.Array:
         """Sums `[..., C, L]` values over each turn's action tokens, to `[..., T]`."""

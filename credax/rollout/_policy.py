@@ -133,12 +133,5 @@ def policy_of(backbone: Backbone, params: Params, temperature: float = 1.0) -> P
 def _legal_by_token(trajectory: Trajectory, legal: jax.Array) -> jax.Array:
     """Spreads `[..., T, A, V]` limits over the tokens, to `[..., C, L, V]`."""
     *batch, _, width, vocab_size = legal.shape
-    turn = trajectory.turn
-    index = jnp.broadcast_to(jnp.arange(turn.shape[-1]), turn.shape)
-    # In its own context a turn starts with its action.
-    starts = jnp.where(turn != jnp.roll(turn, 1, axis=-1), index, 0)
-    place = index - jax.lax.cummax(starts, axis=turn.ndim - 1)
-    flat = jnp.where(trajectory.action_mask, turn * width + place, 0)
-    return jnp.take_along_axis(
-        legal.reshape(*batch, 1, -1, vocab_size), flat[..., None], axis=-2
-    )
+    index = trajectory._action_index(width)[..., None]
+    return jnp.take_along_axis(legal.reshape(*batch, 1, -1, vocab_size), index, axis=-2)
