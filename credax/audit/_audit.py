@@ -21,7 +21,7 @@ from credax.rollout import Enumerated
 from credax.training import Config, LossConfig, MeshConfig, ModelConfig, WarmStartConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._progress import Progress
-from credax.training._trainer import Trainer
+from credax.training._update._trainer import Trainer
 from credax.training._warm_start import cache_folder, warm_start
 
 DEFAULT_CONFIG = Config(

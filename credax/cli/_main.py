@@ -18,7 +18,7 @@ from credax.cli._config import read_config_file, resolve, split_overrides
 from credax.cli._plot import save_plot
 from credax.training import load_run, train
 from credax.training._experiment import Experiment
-from credax.training._workdir import Workdir
+from credax.training._storage._workdir import Workdir
 
 Overrides = dict[str, Any]
 

@@ -8,8 +8,8 @@ from credax.models import Transformer, load_pretrained
 from credax.models._pretrained import load_config, load_tokenizer
 from credax.traces._options import Options
 from credax.training import load_run
-from credax.training._checkpoints import Checkpoints
-from credax.training._workdir import Workdir
+from credax.training._storage._checkpoints import Checkpoints
+from credax.training._storage._workdir import Workdir
 
 
 class Model:

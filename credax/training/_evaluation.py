@@ -10,8 +10,8 @@ import numpy as np
 from credax._devices import whole
 from credax.rollout import Policy, Probes, coalition_returns, play
 from credax.training._experiment import Experiment, Stream
-from credax.training._learner import jit_if_possible
-from credax.training._objectives import Metrics
+from credax.training._update._learner import jit_if_possible
+from credax.training._update._objectives import Metrics
 from credax.trajectory import Trajectory
 
 

@@ -48,7 +48,7 @@ from credax.tasks import (
 from credax.training._config import Config, RolesConfig
 from credax.training._memory import check_memory
 from credax.training._mesh import check_mesh, on_mesh
-from credax.training._roles import check_roles
+from credax.training._update._roles import check_roles
 
 TASKS: dict[str, type[Task]] = {
     "hops": Hops,

@@ -12,19 +12,19 @@ from credax._processes import is_first, once
 from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
 from credax.rollout._policy import policy_of
-from credax.training._checkpoints import Checkpoints
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
-from credax.training._learner import check_progress
 from credax.training._mesh import on_mesh
-from credax.training._metrics import MetricsLog
 from credax.training._pool import PoolFilter
 from credax.training._progress import Progress
 from credax.training._run import Run
-from credax.training._trainer import Trainer, TrainState
+from credax.training._storage._checkpoints import Checkpoints
+from credax.training._storage._metrics import MetricsLog
+from credax.training._storage._workdir import Workdir, default_workdir
+from credax.training._update._learner import check_progress
+from credax.training._update._trainer import Trainer, TrainState
 from credax.training._warm_start import cache_folder, warm_start
-from credax.training._workdir import Workdir, default_workdir
 
 
 def train(

@@ -10,7 +10,7 @@ from credax.models import TransformerConfig
 from credax.tasks import Spec
 from credax.training._config import Config
 from credax.training._mesh import mesh_shape
-from credax.training._objectives import action_limit
+from credax.training._update._objectives import action_limit
 
 
 def check_memory(

@@ -7,9 +7,9 @@ import numpy as np
 from credax._devices import whole
 from credax._options import InputError
 from credax.models._parameters import Backbone
-from credax.training._learner import jit_if_possible
 from credax.training._progress import Progress
-from credax.training._trainer import Trainer, TrainState
+from credax.training._update._learner import jit_if_possible
+from credax.training._update._trainer import Trainer, TrainState
 
 
 class PoolFilter:

@@ -20,15 +20,15 @@ from credax.rollout import Policy, Probes
 from credax.rollout._policy import policy_of
 from credax.tasks import Task
 from credax.tasks._tools._template import with_tools
-from credax.training._checkpoints import Checkpoints, part_of
 from credax.training._config import Config, MeshConfig
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
-from credax.training._learner import LearnerState, jit_if_possible
 from credax.training._mesh import on_mesh
-from credax.training._metrics import read_metrics
-from credax.training._trainer import TrainState, init_method
-from credax.training._workdir import Workdir
+from credax.training._storage._checkpoints import Checkpoints, part_of
+from credax.training._storage._metrics import read_metrics
+from credax.training._storage._workdir import Workdir
+from credax.training._update._learner import LearnerState, jit_if_possible
+from credax.training._update._trainer import TrainState, init_method
 from credax.trajectory import Trajectory
 
 

@@ -16,14 +16,14 @@ from credax._processes import once
 from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
 from credax.rollout import Policy, Probes, demonstrate
-from credax.training._batches import Batch
-from credax.training._checkpoints import Checkpoints
 from credax.training._config import WarmStartConfig
 from credax.training._experiment import Experiment, Stream
-from credax.training._learner import Learner, check_progress, jit_if_possible
 from credax.training._mesh import mesh_shape
-from credax.training._objectives import Metrics, imitation_loss, token_weights
 from credax.training._progress import Progress
+from credax.training._storage._checkpoints import Checkpoints
+from credax.training._update._batches import Batch
+from credax.training._update._learner import Learner, check_progress, jit_if_possible
+from credax.training._update._objectives import Metrics, imitation_loss, token_weights
 
 
 def cache_folder(

@@ -19,9 +19,9 @@ from credax.models._sampling import sample_in_place
 from credax.models._scoring import _BLOCK_SIZE, _read_block
 from credax.tasks import Spec, Step, Task
 from credax.training import Config
-from credax.training._learner import Learner
-from credax.training._objectives import action_limit
-from credax.training._trainer import Trainer
+from credax.training._update._learner import Learner
+from credax.training._update._objectives import action_limit
+from credax.training._update._trainer import Trainer
 from credax.trajectory import Tokens
 
 

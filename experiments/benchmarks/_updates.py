@@ -6,7 +6,7 @@ import jax
 
 from credax.training._config import Config
 from credax.training._experiment import Experiment, Stream
-from credax.training._trainer import Trainer
+from credax.training._update._trainer import Trainer
 from experiments.benchmarks._race import Work
 
 

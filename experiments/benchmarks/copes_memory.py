@@ -17,7 +17,7 @@ from absl import app, flags
 from credax.cli._config import read_config_file, resolve
 from credax.rollout import Policy, play
 from credax.training._experiment import Experiment, Stream
-from credax.training._trainer import Trainer
+from credax.training._update._trainer import Trainer
 from experiments.benchmarks._report import report
 
 REPEATS = flags.DEFINE_integer("repeats", 2, "Of each measurement.")

@@ -10,7 +10,7 @@ from credax.models import Transformer, add_lora
 from credax.models._parameters import split_model
 from credax.tasks import Spec, Task
 from credax.training._experiment import Experiment
-from credax.training._trainer import Trainer
+from credax.training._update._trainer import Trainer
 from credax.trajectory import Tokens
 from experiments.architectures import ARCHITECTURES
 from experiments.tables import TABLES

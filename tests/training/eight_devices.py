@@ -19,7 +19,7 @@ from credax.tasks import Chains
 from credax.training import MeshConfig, load_run, train
 from credax.training._experiment import Experiment, Stream
 from credax.training._mesh import on_mesh
-from credax.training._trainer import Trainer
+from credax.training._update._trainer import Trainer
 from tests.support import slow_score, small_config, tiny_model
 
 MESH = MeshConfig(data=2, fsdp=4)

@@ -16,7 +16,7 @@ from credax.rollout import Policy, Probes, demonstrate, play
 from credax.tasks import Memory
 from credax.training import train
 from credax.training._experiment import Experiment
-from credax.training._trainer import Trainer
+from credax.training._update._trainer import Trainer
 from tests.support import (
     QA_OPTIONS,
     SMALL_RUN,

@@ -14,9 +14,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from credax.methods import GRPO
 from credax.training import load_run, train
-from credax.training._checkpoints import Checkpoints
 from credax.training._experiment import Experiment
-from credax.training._workdir import Workdir, default_workdir
+from credax.training._storage._checkpoints import Checkpoints
+from credax.training._storage._workdir import Workdir, default_workdir
 from tests.support import FIXTURES, QA_OPTIONS, small_config
 
 NO_WARM_START = {"warm_start": {"steps": 0}, "task_options": {}}

@@ -16,7 +16,7 @@ from credax.tasks import QA
 from credax.training import load_run, train
 from credax.training._pool import PoolFilter
 from credax.training._progress import Progress
-from credax.training._trainer import Trainer
+from credax.training._update._trainer import Trainer
 from tests.support import QA_OPTIONS, SMALL_RUN, slow_score, small_config, tiny_model
 
 KEY = jax.random.key(0)

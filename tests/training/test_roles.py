@@ -7,7 +7,7 @@ from credax.models import load_pretrained
 from credax.tasks import Voters
 from credax.training import load_run, train
 from credax.training._experiment import Experiment
-from credax.training._trainer import Trainer
+from credax.training._update._trainer import Trainer
 from tests.support import MATH_OPTIONS, small_config
 
 KEY = jax.random.key(0)

@@ -13,11 +13,15 @@ from credax.rollout import Policy, demonstrate, play
 from credax.rollout._policy import ActionScores
 from credax.tasks import Hops
 from credax.training import LossConfig, OptimizerConfig
-from credax.training._batches import Batch
 from credax.training._experiment import Experiment, Stream
-from credax.training._learner import Learner, make_optimizer
-from credax.training._objectives import imitation_loss, policy_loss, token_weights
-from credax.training._trainer import Trainer
+from credax.training._update._batches import Batch
+from credax.training._update._learner import Learner, make_optimizer
+from credax.training._update._objectives import (
+    imitation_loss,
+    policy_loss,
+    token_weights,
+)
+from credax.training._update._trainer import Trainer
 from tests.support import (
     QA_OPTIONS,
     BestAndWorst,

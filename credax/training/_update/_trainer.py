@@ -16,12 +16,17 @@ from credax.models._parameters import Backbone, Params, with_own_copies
 from credax.rollout import Policy, Probes
 from credax.rollout._policy import policy_of
 from credax.tasks import Task
-from credax.training._batches import Batch
 from credax.training._config import Config
 from credax.training._evaluation import episode_metrics
-from credax.training._learner import Learner, LearnerState, jit_if_possible
-from credax.training._objectives import Metrics, mean_loss, policy_loss, token_weights
-from credax.training._roles import moving, trained_roles
+from credax.training._update._batches import Batch
+from credax.training._update._learner import Learner, LearnerState, jit_if_possible
+from credax.training._update._objectives import (
+    Metrics,
+    mean_loss,
+    policy_loss,
+    token_weights,
+)
+from credax.training._update._roles import moving, trained_roles
 from credax.trajectory import Trajectory
 
 

@@ -16,9 +16,9 @@ import jax
 import credax
 from credax._hashing import json_digest
 from credax._options import InputError, from_mapping
-from credax.training._checkpoints import FORMAT_VERSION, check_format
 from credax.training._config import Config
-from credax.training._metrics import read_metrics
+from credax.training._storage._checkpoints import FORMAT_VERSION, check_format
+from credax.training._storage._metrics import read_metrics
 
 # These change when a run stops or saves, where it runs, or how it reaches a server;
 # not its results.

@@ -14,9 +14,9 @@ from credax._options import InputError
 from credax.models._parameters import Backbone, Params
 from credax.rollout._policy import Policy, policy_of
 from credax.tasks import Task
-from credax.training._batches import Batch, MicroBatches
 from credax.training._config import OptimizerConfig
-from credax.training._objectives import Metrics, Objective, action_limit
+from credax.training._update._batches import Batch, MicroBatches
+from credax.training._update._objectives import Metrics, Objective, action_limit
 from credax.trajectory import Trajectory
 
 _MAX_SKIPPED = 10

@@ -11,8 +11,8 @@ from credax.losses import aggregation_weights, clipped_surrogate, kl_penalty
 from credax.losses._policy import log_ratio
 from credax.rollout._policy import ActionScores
 from credax.tasks import Spec
-from credax.training._batches import Batch
 from credax.training._config import LossConfig
+from credax.training._update._batches import Batch
 from credax.trajectory import Trajectory
 
 Metrics = dict[str, jax.Array]

@@ -1,0 +1,1 @@
+"""One update: its batches, losses and optimiser step."""
