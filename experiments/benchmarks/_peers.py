@@ -76,7 +76,7 @@ def trl_updates(
 
     rewards: list[float] = []
 
-    def even(completion_ids: list[list[int]], **_: Any) -> list[float]:
+    def even(completion_ids: list[list[int]], **_: Any) -> list[float | None]:
         assert {len(ids) for ids in completion_ids} == {tokens}
         shares = (np.array(completion_ids) % 2 == 0).mean(-1).tolist()
         rewards.append(float(np.mean(shares)))
