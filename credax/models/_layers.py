@@ -6,19 +6,17 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from credax._devices import device_count, split_rows
+from credax._devices import device_count
+from credax.models._attention import (
+    KeyValues,
+    attend,
+    attend_causally,
+    attend_fused,
+    attend_up_to,
+    einsum,
+)
 from credax.models._config import TransformerConfig
 from credax.models._rope import rotate
-
-# Finite, so that a padding token that may attend to nothing gives no NaN.
-_MASKED = -1e30
-
-
-class KeyValues(NamedTuple):
-    """One layer's cached keys and values, each `[B, kv heads, slots, head_dim]`."""
-
-    keys: jax.Array
-    values: jax.Array
 
 
 class Layout(NamedTuple):
@@ -27,19 +25,7 @@ class Layout(NamedTuple):
     rotation: jax.Array
     mask: jax.Array  # Which of the first `S` slots each one sees, `[B, Q, S]`.
     slots: jax.Array | None  # Where each is cached, `[B, L]`.
-
-
-def einsum(spec: str, x: jax.Array, y: jax.Array) -> jax.Array:
-    """Multiplies in the dtype of `x`, into float32."""
-    # Accelerators round float32 products to fewer bits unless told otherwise.
-    precision = "highest" if x.dtype == jnp.float32 else None
-    return jnp.einsum(
-        spec,
-        x,
-        y.astype(x.dtype),
-        precision=precision,
-        preferred_element_type="float32",
-    )
+    reach: jax.Array | None  # If known, no token sees a slot from this one on.
 
 
 class Adapter(nnx.Module):
@@ -118,36 +104,18 @@ class Attention(nnx.Module):
                 lambda old, new: old.at[index].set(new, mode="drop"), cache, seen
             )
         q = rotate(q, layout.rotation[..., :queries, :])
-        # cuDNN's kernel can be dealt out over devices by row, but not by token.
-        fused = self.fused and cache is None and batch % device_count() == 0
-        y = (_attend_fused if fused else _attend)(q, seen, layout.mask).astype(x.dtype)
+        y = self._attend(q, seen, layout).astype(x.dtype)
         return self.o_proj(y.swapaxes(1, 2).reshape(batch, queries, -1)), seen
 
-
-def _attend(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
-    batch, _, length, head_dim = q.shape
-    keys, values = (part[:, :, : mask.shape[-1]] for part in seen)
-    grouped = q.reshape(batch, keys.shape[1], -1, length, head_dim)
-    logits = einsum("bhgqd,bhkd->bhgqk", grouped, keys) * head_dim**-0.5
-    logits = jnp.where(mask[:, None, None], logits, _MASKED)
-    weights = jnp.exp(logits - jax.lax.stop_gradient(logits.max(-1, keepdims=True)))
-    # Dividing last touches `head_dim` numbers per query instead of one per key.
-    mixed = einsum("bhgqk,bhkd->bhgqd", weights.astype(q.dtype), values)
-    return (mixed / weights.sum(-1, keepdims=True)).reshape(q.shape)
-
-
-def _attend_fused(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
-    def even(x: jax.Array) -> jax.Array:  # cuDNN's backward pass takes no odd length.
-        return jnp.pad(x.swapaxes(1, 2), [(0, 0), (0, x.shape[2] % 2), (0, 0), (0, 0)])
-
-    mask = jnp.pad(mask, [(0, 0), (0, mask.shape[1] % 2), (0, mask.shape[2] % 2)])
-    on_cudnn = jax.default_backend() == "gpu" and q.dtype == jnp.bfloat16
-    mixed = jax.nn.dot_product_attention(
-        *split_rows((even(q), even(seen.keys), even(seen.values))),
-        mask=split_rows(mask[:, None]),
-        implementation="cudnn" if on_cudnn else "xla",
-    )
-    return mixed[:, : q.shape[2]].swapaxes(1, 2)
+    @jax.named_scope("attention")
+    def _attend(self, q: jax.Array, seen: KeyValues, layout: Layout) -> jax.Array:
+        if layout.reach is not None:
+            return attend_up_to(layout.reach, q, seen, layout.mask)
+        if layout.slots is not None:
+            return attend(q, seen, layout.mask)
+        # cuDNN's kernel can be dealt out over devices by row, but not by token.
+        fused = self.fused and len(q) % device_count() == 0
+        return (attend_fused if fused else attend_causally)(q, seen, layout.mask)
 
 
 class GatedMLP(nnx.Module):

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from credax._options import InputError, check_range
-from credax.models._layers import Adapter, Linear, einsum
+from credax.models._attention import einsum
+from credax.models._layers import Adapter, Linear
 from credax.models._transformer import Transformer
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from credax._devices import split_rows
 from credax._options import check_range
-from credax.models._layers import KeyValues
+from credax.models._attention import KeyValues
 from credax.models._stopping import STOPPED, StopRule
 from credax.models._transformer import Transformer, pick
 from credax.trajectory import Tokens
@@ -173,5 +173,8 @@ def _read(
     positions = cache.length[:, None] + offsets
     mask = jnp.arange(capacity) <= positions[..., None]
     slots = jnp.where(offsets < count[:, None], positions, capacity)
-    hidden, layers = model._run(chunk, positions, mask, cache.layers, slots)
+    reach = jnp.where(count > 0, cache.length + count, 0).max()
+    hidden, layers = model._run(
+        chunk, positions, mask, cache.layers, slots, reach=reach
+    )
     return hidden, Cache(split_rows(layers), cache.length + count)

@@ -10,7 +10,7 @@ import numpy as np
 
 from credax._devices import split_rows, whole
 from credax._options import InputError, check_range
-from credax.models._layers import KeyValues
+from credax.models._attention import KeyValues
 from credax.models._prefix_tree import PrefixTree, TreeBlock, blocks, build_tree
 from credax.models._sampling import empty_cache
 from credax.models._transformer import Transformer, pick

@@ -9,8 +9,9 @@ from jax.typing import ArrayLike
 
 from credax._devices import split_rows
 from credax._options import InputError
+from credax.models._attention import KeyValues, einsum
 from credax.models._config import TransformerConfig
-from credax.models._layers import Block, KeyValues, Layout, RMSNorm, einsum
+from credax.models._layers import Block, Layout, RMSNorm
 from credax.models._rope import rotation
 
 
@@ -71,25 +72,28 @@ class Transformer(nnx.Module):
         cache: list[KeyValues] | None = None,
         slots: jax.Array | None = None,
         outputs: int | None = None,
+        reach: jax.Array | None = None,
     ) -> tuple[jax.Array, list[KeyValues]]:
-        """Reads tokens under any attention mask, for the sampler and the scorer.
+        """Reads tokens under an attention mask, for the sampler and the scorer.
 
         Args:
             tokens: Shape `[B, L]`.
             positions: Shape `[B, L]`.
             mask: Which of the first `S` cache slots each token sees, `[B, L, S]`;
-                without a cache, which of the tokens.
+                without a cache, which of itself and the tokens before it.
             cache: Each layer's keys and values.
             slots: Where the tokens are cached, `[B, L]`. Past the end, they are not.
             outputs: If given, only so many of the first tokens get a hidden state. In
                 the last layer the rest then cost only their keys and values.
+            reach: If given, the mask need not be read from this slot on.
 
         Returns:
             Final hidden states `[B, L, width]`, and the cache with the tokens in it.
         """
         config = self.config
         run = _remat_block if config.remat else _run_block
-        layout = Layout(rotation(config.rope, positions, config.head_dim), mask, slots)
+        angles = rotation(config.rope, positions, config.head_dim)
+        layout = Layout(angles, mask, slots, reach)
         x = self.embed_tokens.weight[...][tokens].astype(config.dtype)
         written = []
         for index, block in enumerate(self.layers):

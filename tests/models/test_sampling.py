@@ -23,14 +23,15 @@ def keys(count, seed=0):
     return jax.random.split(jax.random.key(seed), count)
 
 
-def test_a_cache_that_lasts_across_turns_matches_plain_passes():
-    model, rows, cache = tiny_model(), [[1], [2, 3, 4, 5, 6, 7], [8, 9]], None
+@pytest.mark.parametrize(("repeats", "width"), [(1, 24), (21, 300), (42, 300)])
+def test_a_cache_that_lasts_across_turns_matches_plain_passes(repeats, width):
+    model, rows, cache = tiny_model(), [[1], [2, 3, 4, 5, 6, 7] * repeats, [8, 9]], None
     stop = StopRule.at_tokens(range(10), 32)
     for turn, active in enumerate([[1, 1, 1], [1, 0, 1], [1, 1, 1]]):
         result = sample(
             keys(3, turn),
             model,
-            pack(rows),
+            pack(rows, width),
             cache,
             max_tokens=4,
             stop=stop,

@@ -1,0 +1,126 @@
+"""Softmax attention, and ways to skip the keys that a mask hides.
+
+Queries are `[B, heads, Q, head_dim]`, and a mask is `[B, Q, keys]`.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from credax._devices import split_rows
+
+# Finite, so that a padding token that may attend to nothing gives no NaN.
+_MASKED = -1e30
+_BLOCK = 128
+_MAX_QUERY_BLOCKS = 4  # Each is compiled apart.
+
+
+class KeyValues(NamedTuple):
+    """One layer's cached keys and values, each `[B, kv heads, slots, head_dim]`."""
+
+    keys: jax.Array
+    values: jax.Array
+
+
+def einsum(spec: str, x: jax.Array, y: jax.Array) -> jax.Array:
+    """Multiplies in the dtype of `x`, into float32."""
+    # Accelerators round float32 products to fewer bits unless told otherwise.
+    precision = "highest" if x.dtype == jnp.float32 else None
+    return jnp.einsum(
+        spec,
+        x,
+        y.astype(x.dtype),
+        precision=precision,
+        preferred_element_type="float32",
+    )
+
+
+def attend(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
+    """Reads as many of the first keys as the mask is wide."""
+    keys, values = (part[:, :, : mask.shape[-1]] for part in seen)
+    logits = _logits(q, keys, mask)
+    top = jax.lax.stop_gradient(logits.max(-1, keepdims=True))
+    mixed, total = _mix(logits - top, values, q.dtype)
+    # Dividing last touches `head_dim` numbers per query instead of one per key.
+    return (mixed / total).reshape(q.shape)
+
+
+def attend_causally(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
+    """For a mask that hides later tokens: no block of queries meets later keys."""
+    length = q.shape[2]
+    count = min(max(length // _BLOCK, 1), _MAX_QUERY_BLOCKS)
+    edges = [length * index // count for index in range(count + 1)]
+    parts = [
+        attend(q[:, :, start:end], seen, mask[:, start:end, :end])
+        for start, end in itertools.pairwise(edges)
+    ]
+    return jnp.concatenate(parts, axis=2)
+
+
+def attend_up_to(
+    reach: jax.Array, q: jax.Array, seen: KeyValues, mask: jax.Array
+) -> jax.Array:
+    """For a mask that hides the keys from `reach` on, which a CPU then never reads."""
+    width = mask.shape[-1]
+    if width < 2 * _BLOCK:
+        return attend(q, seen, mask)
+
+    def add_block(index: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
+        # The last block may overlap the one before, whose keys count only there.
+        start = jnp.minimum(index * _BLOCK, width - _BLOCK)
+        keys, values, shown = (
+            jax.lax.dynamic_slice_in_dim(x, start, _BLOCK, 2) for x in (*seen, mask)
+        )
+        fresh = start + jnp.arange(_BLOCK) >= index * _BLOCK
+        logits = _logits(q, keys, shown & fresh)
+        top = jnp.maximum(sums[0], logits.max(-1, keepdims=True))
+        mixed, total = _mix(logits - top, values, q.dtype)
+        shrink = jnp.exp(sums[0] - top)
+        return [top, shrink * sums[1] + mixed, shrink * sums[2] + total]
+
+    def in_blocks() -> jax.Array:
+        mixed = jnp.zeros(_grouped(q, seen.keys).shape)
+        sums = [mixed[..., :1] + _MASKED, mixed, mixed[..., :1]]
+        count = jnp.clip(reach - 1, 0, width - 1) // _BLOCK + 1
+        _, mixed, total = jax.lax.fori_loop(0, count, add_block, sums)
+        return (mixed / total).reshape(q.shape)
+
+    # A GPU would wait for the host at each pass of a loop whose length is not known.
+    return jax.lax.platform_dependent(
+        cpu=in_blocks, default=lambda: attend(q, seen, mask)
+    )
+
+
+def attend_fused(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
+    def even(x: jax.Array) -> jax.Array:  # cuDNN's backward pass takes no odd length.
+        return jnp.pad(x.swapaxes(1, 2), [(0, 0), (0, x.shape[2] % 2), (0, 0), (0, 0)])
+
+    mask = jnp.pad(mask, [(0, 0), (0, mask.shape[1] % 2), (0, mask.shape[2] % 2)])
+    on_cudnn = jax.default_backend() == "gpu" and q.dtype == jnp.bfloat16
+    mixed = jax.nn.dot_product_attention(
+        *split_rows((even(q), even(seen.keys), even(seen.values))),
+        mask=split_rows(mask[:, None]),
+        implementation="cudnn" if on_cudnn else "xla",
+    )
+    return mixed[:, : q.shape[2]].swapaxes(1, 2)
+
+
+def _grouped(q: jax.Array, keys: jax.Array) -> jax.Array:
+    """Gathers the heads that share their keys."""
+    return q.reshape(*keys.shape[:2], -1, *q.shape[2:])
+
+
+def _logits(q: jax.Array, keys: jax.Array, mask: jax.Array) -> jax.Array:
+    logits = einsum("bhgqd,bhkd->bhgqk", _grouped(q, keys), keys) * q.shape[-1] ** -0.5
+    return jnp.where(mask[:, None, None], logits, _MASKED)
+
+
+def _mix(
+    logits: jax.Array, values: jax.Array, dtype: jnp.dtype
+) -> tuple[jax.Array, jax.Array]:
+    """The values' sum under unnormalised weights, and the sum of those weights."""
+    weights = jnp.exp(logits)
+    mixed = einsum("bhgqk,bhkd->bhgqd", weights.astype(dtype), values)
+    return mixed, weights.sum(-1, keepdims=True)

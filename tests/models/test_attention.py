@@ -1,0 +1,52 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from credax.models._attention import KeyValues, attend_causally, attend_up_to
+
+
+def draw(queries, keys):
+    rng = np.random.default_rng(0)
+    q = 3 * rng.normal(size=(2, 4, queries, 8))
+    return jnp.array(q), KeyValues(*jnp.array(rng.normal(size=(2, 2, 2, keys, 8))))
+
+
+def textbook(q, seen, mask):
+    q, keys, values = (x.swapaxes(1, 2) for x in (q, *seen))
+    mixed = jax.nn.dot_product_attention(q, keys, values, mask=mask[:, None])
+    return mixed.swapaxes(1, 2)
+
+
+@pytest.mark.parametrize("length", [5, 257, 701])
+def test_blocks_of_queries_give_the_values_and_gradient_of_one_pass(length):
+    real = np.arange(length) >= np.array([[0], [length // 2]])
+    mask = jnp.tri(length, dtype=bool) & real[:, None]
+
+    def read(attend):
+        def loss(q, seen):
+            mixed = jnp.where(real[:, None, :, None], attend(q, seen, mask), 0)
+            return jnp.sin(mixed).sum(), mixed
+
+        both = jax.jit(jax.grad(loss, (0, 1), has_aux=True))
+        return jax.tree.leaves(both(*draw(length, length)))
+
+    for ours, theirs in zip(read(attend_causally), read(textbook), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("reach", [3, 128, 129, 256, 257, 300])
+def test_blocks_of_keys_give_the_values_of_one_pass(reach):
+    q, seen = draw(3, 300)
+    positions = np.array([[0], [reach - 3]]) + np.arange(3)
+    mask = jnp.arange(300) <= positions[..., None]
+    mixed = jax.jit(attend_up_to)(reach, q, seen, mask)
+    np.testing.assert_allclose(mixed, textbook(q, seen, mask), atol=1e-5)
+
+
+def test_a_cpu_never_reads_the_blocks_past_the_reach():
+    with jax.default_device(jax.devices("cpu")[0]):
+        q, seen = draw(1, 300)
+        seen = jax.tree.map(lambda x: x.at[:, :, 128:].set(jnp.nan), seen)
+        mask = jnp.broadcast_to(jnp.arange(300) < 128, (2, 1, 300))
+        assert np.isfinite(jax.jit(attend_up_to)(128, q, seen, mask)).all()
