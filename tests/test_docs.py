@@ -37,6 +37,7 @@ def python_blocks(page):
     return re.findall(r"```python\n(.*?)```", text, re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem
 )
@@ -58,16 +59,19 @@ def test_the_examples_of_games_hold():
     assert names["one"].stderr.all()
 
 
+@pytest.mark.slow
 def test_the_audit_example_gives_exact_advantages():
     exec("\n".join(python_blocks("docs/audit.md")), names := {})
     assert names["advantages"].shape == (3, 4, 3) and names["advantages"].any()
 
 
+@pytest.mark.slow
 def test_the_documented_team_shares_out_its_reward():
     exec("\n".join(python_blocks("docs/teams.md")), names := {})
     assert names["shares"].shape == (32, 1, 3) and names["shares"].any()
 
 
+@pytest.mark.slow
 def test_verl_loads_and_calls_the_documented_estimator(tmp_path):
     verl_module("protocol")
     _, registration, call, *_ = python_blocks("docs/bridge.md")
@@ -77,6 +81,7 @@ def test_verl_loads_and_calls_the_documented_estimator(tmp_path):
     assert done.returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("smol")
 def test_the_documented_lapo_step_favours_the_useful_search():
     layout, _, _, lapo, shapley = python_blocks("docs/bridge.md")
@@ -100,6 +105,7 @@ def test_every_pure_function_has_a_doctest_and_a_place_in_the_manual():
             assert f"`{name.removesuffix('_plan')}`" in manual, name
 
 
+@pytest.mark.slow
 def test_the_documented_method_and_task_train(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
@@ -113,6 +119,7 @@ def test_the_documented_method_and_task_train(tmp_path, monkeypatch):
     assert rows[0]["eval/success"] < 0.5 and rows[-1]["eval/success"] > 0.8
 
 
+@pytest.mark.slow
 def test_the_tools_page_leads_to_a_policy_that_transformers_runs(
     tiny_checkpoint, tmp_path, monkeypatch, capsys
 ):
@@ -131,6 +138,7 @@ def test_the_tools_page_leads_to_a_policy_that_transformers_runs(
     assert "The order's number." in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_documented_judged_method_trains(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "judged.py").write_text(python_blocks("docs/judges.md")[0])

@@ -134,6 +134,7 @@ def test_the_gain_is_the_exact_return_after_a_step_of_the_stated_kl():
     )
 
 
+@pytest.mark.slow
 def test_the_command_audits_a_users_method_on_a_team(tmp_path, capsys):
     flags = [f"--config.model.{k}={x}" for k, x in vars(CONFIG.model).items() if x]
     flags += ["--config.task=tests.support:Relay", "--config.warm_start.steps=0"]

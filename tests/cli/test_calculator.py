@@ -22,6 +22,7 @@ def test_the_config_is_short_and_its_tool_only_calculates():
     assert rewards == [1, 0.1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("smol")
 def test_a_cut_down_copy_outside_the_clone_learns_to_call_its_tool(
     tmp_path, monkeypatch

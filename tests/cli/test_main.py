@@ -160,6 +160,7 @@ def test_a_reader_that_leaves_early_is_no_error(monkeypatch, capsys):
     assert exit.value.code == 141 and not capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_like_one_never_stopped(config, tmp_path):
     def flags(name):
         paths = [f"--workdir={tmp_path / name}", f"--cache_dir={tmp_path / name}-cache"]

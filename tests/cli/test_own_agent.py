@@ -69,6 +69,7 @@ def rows(workdir):
     return list(map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_functions_in_a_config_train_resume_evaluate_and_export(agent, tmp_path):
     main(agent)
     main([*agent, "--config.steps=2"])
@@ -119,6 +120,7 @@ def test_a_method_that_does_not_fit_is_refused_with_those_that_do(
     assert ("monte_carlo" in fitting) == offered
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("probe", "flags"),
     [
@@ -133,6 +135,7 @@ def test_forks_and_replays_make_updates_on_text(probe, flags, agent, tmp_path):
     assert update[f"tokens/{probe}"] > 0 and update["train/grad_norm"] > 0
 
 
+@pytest.mark.slow
 def test_a_failing_judge_stops_the_run_which_then_ends_like_an_unbroken_one(
     tiny_checkpoint, tmp_path, monkeypatch, capsys
 ):

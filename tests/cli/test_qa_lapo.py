@@ -1,9 +1,12 @@
 import json
 
+import pytest
+
 from credax.cli import main
 from tests.support import ROOT, data_folder
 
 
+@pytest.mark.slow
 def test_a_cut_down_run_searches_real_questions_and_learns_from_them(
     smol, tmp_path, capsys
 ):

@@ -67,6 +67,7 @@ class SameShapes(Task):
         return Tokens.of([0], 1024)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["lapo", "capf", "taspo", "prover", "sharp", "ccpo", "dac", "marginal_pg"]
 )

@@ -53,6 +53,7 @@ def test_a_run_converges_once_it_has_been_sure_for_200_episodes():
     assert converged(sure).tolist() == [-1, 3]
 
 
+@pytest.mark.slow
 def test_an_agent_with_replay_opens_a_short_lock():
     agents = {"it": Agent(samples=2, replay=True)}
     assert min(Study("", "", lock(3), 2000, 3, agents, 0.01).run("it")) > 0

@@ -47,6 +47,7 @@ def test_the_results_pages_are_what_the_benchmarks_files_give():
         assert (DOCS / name).read_text(encoding="utf-8") == page
 
 
+@pytest.mark.slow
 def test_quick_tables_are_written_apart_from_the_real_ones(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # Each table compiles anew. These two have claims, an audit and shared arms.
@@ -70,6 +71,7 @@ def test_every_arm_of_a_quick_table_fits_its_task(table):
         assert experiment.config.steps == 2
 
 
+@pytest.mark.slow
 def test_a_run_of_the_harness_is_the_run_that_train_makes(tmp_path):
     config = small_config(method="grpo", optimizer={"warmup_steps": 0})
     config = dataclasses.replace(

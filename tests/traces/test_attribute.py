@@ -255,6 +255,7 @@ def test_a_local_judge_gets_a_prompt_that_fits(run):
     assert row["flags"] == ["shortened"] and sum(credit(row)) == -1
 
 
+@pytest.mark.slow
 def test_a_work_folder_scores_as_its_export_does(run, tiny_checkpoint, tmp_path):
     config = small_config(
         task="qa",

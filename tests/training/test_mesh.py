@@ -17,6 +17,7 @@ from credax.training import load_run
 from tests.support import QA_OPTIONS, ROOT, SMALL_RUN, completion, stand_in
 
 
+@pytest.mark.slow
 def test_on_eight_simulated_devices(tmp_path):
     command = [sys.executable, "-m", "pytest", "tests/training/eight_devices.py"]
     devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
@@ -79,10 +80,12 @@ def rows(workdir):
     return list(map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines()))
 
 
+@pytest.mark.slow
 def test_every_process_gets_the_first_ones_result_or_error():
     assert finish("-c", ONCE) == [0, 0]
 
 
+@pytest.mark.slow
 def test_two_processes_resume_after_a_kill_and_log_each_step_once(tmp_path):
     config = SMALL_RUN | {"steps": 12, "method": "grpo"}
     config["warm_start"] = {"steps": 40, "batch_size": 16}
@@ -104,6 +107,7 @@ def test_two_processes_resume_after_a_kill_and_log_each_step_once(tmp_path):
     chex.assert_trees_all_equal(*map(jax.tree.leaves, policies))
 
 
+@pytest.mark.slow
 def test_two_processes_on_text_ask_a_judge_once_and_agree_with_one(
     tmp_path, tiny_checkpoint
 ):

@@ -57,6 +57,7 @@ def on_text(tokenizer, tiny_checkpoint):
     return task, model, trainer_of, LocalJudge(model=tiny_checkpoint)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "probe"),
     [
@@ -84,6 +85,7 @@ def test_each_method_updates_a_policy_on_qa(on_text, method, probe):
     assert metrics["train/log_prob_gap"] < 1e-4
 
 
+@pytest.mark.slow
 def test_a_hint_on_text_replaces_the_prompt(on_text):
     task, model, *_ = on_text
     probes = Probes(Policy(model), task, jnp.arange(2), group_size=1)
@@ -98,6 +100,7 @@ def test_a_hint_on_text_replaces_the_prompt(on_text):
     assert not scores[1].any()
 
 
+@pytest.mark.slow
 def test_the_filters_run_on_text(on_text):
     _, model, trainer_of, _ = on_text
     backbone, params = split_model(model)
@@ -127,6 +130,7 @@ class OddOnly(GRPO):
         )
 
 
+@pytest.mark.slow
 def test_training_keeps_to_the_filtered_pool_also_after_resuming(tmp_path):
     options = SMALL_RUN["task_options"] | {"pool_size": 8}
     config = small_config(
@@ -138,6 +142,7 @@ def test_training_keeps_to_the_filtered_pool_also_after_resuming(tmp_path):
     assert [row["method/odd"] for row in rows] == [1] * 4
 
 
+@pytest.mark.slow
 def test_replay_repeats_episodes_resumes_and_stays_out_of_explanations(tmp_path):
     config = small_config(
         method="counterfactual_shapley",
@@ -160,6 +165,7 @@ class SearchesOnly(GRPO):
         return 1.0 * demonstrations.info["eligible"]
 
 
+@pytest.mark.slow
 def test_a_weighted_warm_start_never_learns_the_turns_of_weight_0(tmp_path):
     warm = SMALL_RUN["warm_start"] | {"weights": f"{__name__}:SearchesOnly"}
     [row] = train(small_config(steps=0, warm_start=warm), tmp_path, quiet=True).metrics

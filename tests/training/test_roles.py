@@ -34,6 +34,7 @@ def test_roles_take_turns_and_a_frozen_one_never_moves():
     assert moved == [{"shared"}] * 2 + [{"role1"}] * 2 + [{"shared"}]
 
 
+@pytest.mark.slow
 def test_own_adapters_and_a_methods_history_survive_a_stop(tiny_checkpoint, tmp_path):
     def config(steps):
         return small_config(
