@@ -8,12 +8,14 @@ from credax.models._prefix_tree import build_tree
 
 def needed_flop(
     config: TransformerConfig,
-    contexts: list[list[int]],
-    answer: list[int],
+    rows: list[list[int]],
+    predictions: int,
 ) -> int:
-    """Of the matrix products that no exact scorer can avoid: no padding is counted."""
-    sequences = [np.array(context + answer[:-1]) for context in contexts]
-    tree = build_tree(sequences, [len(answer)] * len(contexts))
+    """Of the matrix products that no exact scorer can avoid: no padding is counted.
+
+    The last `predictions` tokens of each row predict the next.
+    """
+    tree = build_tree([np.array(row) for row in rows], [predictions] * len(rows))
     scored = np.unique(np.concatenate(tree.tails))
     queries, keys = (
         heads * config.head_dim for heads in (config.num_heads, config.num_kv_heads)

@@ -66,6 +66,7 @@ def trl_updates(
     steps: int,
     batch_size: int,
     group_size: int,
+    micro_batch_size: int,
     tokens: int,
     kl_weight: float,
 ) -> Work:
@@ -77,7 +78,7 @@ def trl_updates(
     rewards: list[float] = []
 
     def even(completion_ids: list[list[int]], **_: Any) -> list[float | None]:
-        assert {len(ids) for ids in completion_ids} == {tokens}
+        assert np.shape(completion_ids) == (batch_size * group_size, tokens)
         shares = (np.array(completion_ids) % 2 == 0).mean(-1).tolist()
         rewards.append(float(np.mean(shares)))
         return shares
@@ -85,7 +86,8 @@ def trl_updates(
     options = trl.GRPOConfig(
         tempfile.mkdtemp(dir=folder),
         max_steps=steps,
-        per_device_train_batch_size=batch_size * group_size,
+        per_device_train_batch_size=micro_batch_size,
+        gradient_accumulation_steps=batch_size * group_size // micro_batch_size,
         num_generations=group_size,
         max_completion_length=tokens,
         generation_kwargs={"min_new_tokens": tokens},

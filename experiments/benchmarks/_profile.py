@@ -1,8 +1,9 @@
-"""The rate of matrix products here, and their share of a job's time."""
+"""The rate of matrix products here, and where a job's time goes."""
 
 import re
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,21 +22,61 @@ def matmul_rate() -> dict[str, float]:
     return spread([2 * _SIZE**3 / 1e9 / s for s in seconds])
 
 
-def matmul_share(work: Work) -> float:
-    """The share of compiled `work`'s time in which one of XLA's matrix kernels ran."""
-    with tempfile.TemporaryDirectory() as folder:
-        with jax.profiler.trace(folder):
-            _, seconds = timed(work)
-        (file,) = Path(folder).rglob("*.xplane.pb")
+class Kernel(NamedTuple):
+    name: str
+    source: str  # The jitted functions and named scopes that it was traced in.
+    start_ns: float
+    end_ns: float
+
+
+class Profile(NamedTuple):
+    """The kernels that XLA ran in one call of compiled work."""
+
+    seconds: float
+    kernels: list[Kernel]
+
+    @classmethod
+    def of(cls, work: Work) -> "Profile":
+        with tempfile.TemporaryDirectory() as folder:
+            with jax.profiler.trace(folder):
+                _, seconds = timed(work)
+            (file,) = Path(folder).rglob("*.xplane.pb")
+            planes = jax.profiler.ProfileData.from_file(str(file)).planes
+        sources = _sources()
+        events = (e for plane in planes for line in plane.lines for e in line.events)
+        kernels = [
+            Kernel(e.name, sources.get((module, e.name), ""), e.start_ns, e.end_ns)
+            for e in events
+            if (module := dict(e.stats).get("hlo_module"))
+            and not re.match("while|cond|call", e.name)  # These only hold others.
+        ]
+        return cls(seconds, kernels)
+
+    def share(self, *, name: str = "", source: str = "") -> float:
+        """The share of the time in which a kernel ran that fits both patterns."""
         spans = sorted(
-            (event.start_ns, event.end_ns)
-            for plane in jax.profiler.ProfileData.from_file(str(file)).planes
-            for line in plane.lines
-            for event in line.events
-            if re.fullmatch(r"(dot|ynn_fusion)[.\d]*", event.name)
+            (kernel.start_ns, kernel.end_ns)
+            for kernel in self.kernels
+            if re.match(name, kernel.name) and re.search(source, kernel.source)
         )
-    starts, ends = np.array(spans).T
-    # Kernels on different threads overlap, and that time counts once.
-    covered = np.maximum.accumulate(ends)
-    fresh = covered - np.maximum(starts, np.append(starts[0], covered[:-1]))
-    return round(fresh.sum() / 1e9 / seconds, 2)
+        starts, ends = np.array(spans).T
+        # Kernels on different threads overlap, and that time counts once.
+        covered = np.maximum.accumulate(ends)
+        fresh = covered - np.maximum(starts, np.append(starts[0], covered[:-1]))
+        return round(fresh.sum() / 1e9 / self.seconds, 2)
+
+    @property
+    def matmul_share(self) -> float:
+        return self.share(name=r"(dot|ynn_fusion)[.\d]*$")
+
+
+def _sources() -> dict[tuple[str, str], str]:
+    """By module and kernel. Programs of one name would be confused: keep one alive."""
+    return {
+        (module.name, name): source
+        for program in jax.devices("cpu")[0].client.live_executables()
+        for module in program.hlo_modules()
+        for name, source in re.findall(
+            r'%(\S+) = .*op_name="([^"]*)"', module.to_string()
+        )
+    }

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -24,6 +24,7 @@ REPEATS = flags.DEFINE_integer("repeats", 3, "Timed rounds.", lower_bound=1)
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Work = Callable[[], Any]
+T = TypeVar("T")
 
 _work: Work  # That of this process.
 
@@ -56,6 +57,12 @@ def race(
         for name, times in seconds.items()
     }
     return figures, {name: result for name, (result, _) in rounds[-1].items()}
+
+
+def apart(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls a function in a process of its own."""
+    with _fresh_process() as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def _fresh_process() -> concurrent.futures.Executor:

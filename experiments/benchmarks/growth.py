@@ -14,7 +14,8 @@ from absl import app
 from credax import leave_one_out_plan
 from credax.models import save_pretrained, score
 from experiments.benchmarks._flop import needed_flop
-from experiments.benchmarks._race import Work, race, setting
+from experiments.benchmarks._profile import Profile
+from experiments.benchmarks._race import Work, apart, race, setting
 from experiments.benchmarks._report import report
 from experiments.benchmarks._small import VOCAB_SIZE, grpo_config, llama
 from experiments.benchmarks._updates import updates
@@ -40,6 +41,12 @@ class Size(NamedTuple):
         return [turns[m].ravel().tolist() for turns in self.tokens() for m in masks]
 
 
+SIZES = {"base": Size()}
+SIZES |= {
+    name: Size()._replace(**{name: 10 * x}) for name, x in Size()._asdict().items()
+}
+
+
 def scoring(size: Size) -> Work:
     model, contexts = llama(LAYERS, WIDTH), size.left_out()
     return lambda: score(model, contexts, [ANSWER] * len(contexts))
@@ -61,12 +68,17 @@ def updating(folder: str, size: Size) -> Work:
 def grow(
     set_up: Callable[[Size], Work], read: Callable[[Size], list[list[int]]]
 ) -> dict[str, Any]:
-    base, shape = Size(), llama(LAYERS, WIDTH).config
-    sizes = {"base": base}
-    sizes |= {n: base._replace(**{n: 10 * x}) for n, x in base._asdict().items()}
-    figures, _ = race({n: functools.partial(set_up, x) for n, x in sizes.items()})
-    flop = {name: needed_flop(shape, read(x), ANSWER) for name, x in sizes.items()}
-    return {n: figures[n] | {"work": round(flop[n] / flop["base"], 1)} for n in sizes}
+    figures, _ = race({n: functools.partial(set_up, x) for n, x in SIZES.items()})
+    shape, flop = llama(LAYERS, WIDTH).config, {}
+    for name, size in SIZES.items():
+        rows = [context + ANSWER[:-1] for context in read(size)]
+        flop[name] = needed_flop(shape, rows, len(ANSWER))
+    return {n: figures[n] | {"work": round(flop[n] / flop["base"], 1)} for n in SIZES}
+
+
+def attention_share(folder: str, size: Size) -> float:
+    (work := updating(folder, size))()
+    return Profile.of(work).share(source="/attention/")
 
 
 def main(_: list[str]) -> None:
@@ -76,6 +88,9 @@ def main(_: list[str]) -> None:
             "base": Size()._asdict(),
             "scoring": grow(scoring, Size.left_out),
             "update": grow(functools.partial(updating, folder), Size.whole),
+            "attention_share": {
+                name: apart(attention_share, folder, x) for name, x in SIZES.items()
+            },
         }
     report(setting() | results)
 

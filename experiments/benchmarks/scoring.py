@@ -14,7 +14,7 @@ from credax import Plan, leave_one_out_plan, shapley_plan
 from credax.models._scoring import score_and_count
 from experiments.benchmarks import _peers
 from experiments.benchmarks._flop import needed_flop
-from experiments.benchmarks._profile import matmul_rate, matmul_share
+from experiments.benchmarks._profile import Profile, matmul_rate
 from experiments.benchmarks._prose import prose
 from experiments.benchmarks._race import SMOL, Work, race, setting
 from experiments.benchmarks._report import report
@@ -54,13 +54,14 @@ def profile(contexts: list[list[int]], answer: list[int]) -> dict[str, Any]:
     model, _ = credax.models.load_pretrained(SMOL)
     targets = [answer] * len(contexts)
     tokens = score_and_count(model, contexts, targets)[1]
+    rows = [context + answer[:-1] for context in contexts]
     return {
         "tokens": tokens,
-        "peer_tokens": sum(len(context) + len(answer) - 1 for context in contexts),
-        "gflop": round(needed_flop(model.config, contexts, answer) / 1e9),
-        "matmul_share": matmul_share(
+        "peer_tokens": sum(map(len, rows)),
+        "gflop": round(needed_flop(model.config, rows, len(answer)) / 1e9),
+        "matmul_share": Profile.of(
             lambda: credax.models.score(model, contexts, targets)
-        ),
+        ).matmul_share,
     }
 
 

@@ -6,6 +6,7 @@ from credax._devices import AXES
 from credax.models import TransformerConfig
 from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._memory import device_bytes
+from experiments.benchmarks._profile import Kernel, Profile
 
 SHAPE = TransformerConfig(
     vocab_size=10,
@@ -26,7 +27,7 @@ def test_the_needed_products_are_those_counted_by_hand():
     attention = ((1 + 2 + 2) + (2 + 2)) * 2 * 4
     head = 2 * 4 * 10
     products = keys_and_values + queries_outputs_and_mlp + attention + head
-    assert needed_flop(SHAPE, [[1, 2], [1, 3]], [5]) == 2 * products
+    assert needed_flop(SHAPE, [[1, 2], [1, 3]], 1) == 2 * products
 
 
 def test_calculated_memory_has_the_arrays_counted_by_hand():
@@ -40,3 +41,25 @@ def test_calculated_memory_has_the_arrays_counted_by_hand():
     assert arrays["kv_cache"] == 4 * (2 * 2 * 8 * 32 * 2 + 8)
     assert min(stages.values()) > 4 * weights
     assert stages["sampling"] > 4 * weights + arrays["kv_cache"]
+
+
+def test_a_profile_counts_overlapping_kernels_once():
+    kernels = [
+        Kernel("dot.1", "jit(f)/attention/dot", 0, 3e8),
+        Kernel("ynn_fusion", "jit(f)/mlp/dot", 2e8, 4e8),
+        Kernel("dot_fusion", "jit(f)/attention/exp", 6e8, 8e8),
+    ]
+    profile = Profile(2.0, kernels)
+    assert profile.matmul_share == 0.2
+    assert profile.share(source="attention") == 0.25
+
+
+def test_a_profile_finds_the_scope_of_a_kernel():
+    @jax.jit
+    def profiled(x):
+        with jax.named_scope("square"):
+            return x @ x
+
+    with jax.default_device(jax.devices("cpu")[0]):
+        profile = Profile.of(lambda: profiled(np.ones((64, 64))))
+    assert any("/square/" in kernel.source for kernel in profile.kernels)
