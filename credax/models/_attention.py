@@ -81,7 +81,7 @@ def attend_up_to(
         return [top, shrink * sums[1] + mixed, shrink * sums[2] + total]
 
     def in_blocks() -> jax.Array:
-        mixed = jnp.zeros(_grouped(q, seen.keys).shape)
+        mixed = jnp.zeros(_grouped(q, seen.keys).shape, jnp.float32)
         sums = [mixed[..., :1] + _MASKED, mixed, mixed[..., :1]]
         count = jnp.clip(reach - 1, 0, width - 1) // _BLOCK + 1
         _, mixed, total = jax.lax.fori_loop(0, count, add_block, sums)

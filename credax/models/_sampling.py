@@ -123,6 +123,7 @@ def sample(
             token = jax.vmap(jax.random.categorical)(place_keys, log_probs)
         else:
             token = log_probs.argmax(-1)
+        token = token.astype(jnp.int32)
         ids = ids.at[:, place].set(jnp.where(alive, token, 0))
         log_prob = log_prob.at[:, place].set(
             jnp.where(alive, pick(log_probs, token), 0)

@@ -49,6 +49,16 @@ def test_a_cache_that_lasts_across_turns_matches_plain_passes(repeats, width):
         ]
 
 
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_sampling_works_with_64_bit_defaults(temperature):
+    model, context = tiny_model(), pack([[1, 2]], 300)
+    with jax.enable_x64():
+        result = sample(keys(1), model, context, max_tokens=2, temperature=temperature)
+        total = float(result.log_prob.sum())
+    [action] = unpack(result.tokens)
+    assert total == pytest.approx(slow_score(model, [1, 2], action), abs=1e-4)
+
+
 def test_cached_tokens_are_not_read_again():
     model = tiny_model()
     cache = sample(keys(1), model, pack([[1, 2, 3]]), max_tokens=1).cache
