@@ -8,12 +8,11 @@ from typing import Any
 
 import rich.box
 from absl import flags
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from credax._options import InputError
-from credax.cli._display import one_line, signed
+from credax.cli._display import Console, one_line, signed
 from credax.cli._flags import define, writable
 from credax.traces import Credits, Episode, attribute, estimate
 from credax.traces._options import TARGETS, Options

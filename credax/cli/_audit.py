@@ -8,7 +8,6 @@ import numpy as np
 import rich.box
 from absl import flags
 from matplotlib.figure import Figure
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -17,6 +16,7 @@ from credax.audit import DEFAULT_CONFIG, Report, Scores, audit
 from credax.audit._audit import SECTIONS
 from credax.audit._format import COLUMNS, cells
 from credax.cli._config import read_config_file, resolve
+from credax.cli._display import Console
 from credax.cli._flags import define, writable
 from credax.methods import Method, Shuffled
 from credax.methods._registry import METHODS, make_method

@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 import rich.box
+import rich.console
 import scipy.stats
-from rich.console import Console
 from rich.markup import escape
 from rich.table import Table
 from rich.text import Text
@@ -17,6 +17,11 @@ from credax.trajectory import Trajectory
 _BAR_WIDTH = 40
 _MAX_BARS = 16
 _MAX_CHARACTERS = 400
+
+
+class Console(rich.console.Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with 1, which means a skipped record.
 
 
 def interval(values: np.ndarray) -> tuple[float, float]:

@@ -9,6 +9,7 @@ import jax
 import pytest
 
 from credax.cli import main
+from credax.cli._display import Console
 from credax.training import load_run
 from tests.support import FIXTURES, ROOT, SMALL_RUN
 
@@ -151,12 +152,14 @@ def test_bad_input_gives_one_line_and_starts_nothing(
     assert not (tmp_path / "runs").exists()
 
 
-def test_a_reader_that_leaves_early_is_no_error(monkeypatch, capsys):
+@pytest.mark.parametrize("write", [print, Console().print], ids=["text", "table"])
+def test_a_reader_that_leaves_early_is_no_error(write, monkeypatch, capsys):
+    monkeypatch.setattr("credax.cli._main._dispatch", write)
     reader, writer = os.pipe()
     os.close(reader)
     with open(writer, "w") as pipe, pytest.raises(SystemExit) as exit:
         monkeypatch.setattr(sys, "stdout", pipe)
-        main(["--help"])
+        main(["eval"])
     assert exit.value.code == 141 and not capsys.readouterr().err
 
 
