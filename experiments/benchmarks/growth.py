@@ -65,20 +65,25 @@ def updating(folder: str, size: Size) -> Work:
     return updates(config, 1)
 
 
-def grow(
-    set_up: Callable[[Size], Work], read: Callable[[Size], list[list[int]]]
-) -> dict[str, Any]:
+def scoring_flop(size: Size) -> int:
+    rows = [context + ANSWER[:-1] for context in size.left_out()]
+    return needed_flop(llama(LAYERS, WIDTH).config, rows, len(ANSWER))
+
+
+def reading_flop(size: Size) -> int:
+    length = size.turns * size.turn_tokens
+    return needed_flop(llama(LAYERS, WIDTH).config, size.whole(), length)
+
+
+def grow(set_up: Callable[[Size], Work], flop: Callable[[Size], int]) -> dict[str, Any]:
     figures, _ = race({n: functools.partial(set_up, x) for n, x in SIZES.items()})
-    shape, flop = llama(LAYERS, WIDTH).config, {}
-    for name, size in SIZES.items():
-        rows = [context + ANSWER[:-1] for context in read(size)]
-        flop[name] = needed_flop(shape, rows, len(ANSWER))
-    return {n: figures[n] | {"work": round(flop[n] / flop["base"], 1)} for n in SIZES}
+    work = {name: round(flop(x) / flop(Size()), 1) for name, x in SIZES.items()}
+    return {name: figures[name] | {"work": work[name]} for name in SIZES}
 
 
 def attention_share(folder: str, size: Size) -> float:
     (work := updating(folder, size))()
-    return Profile.of(work).share(source="/attention/")
+    return Profile.of(work).share(source=r"\battention/")
 
 
 def main(_: list[str]) -> None:
@@ -86,8 +91,8 @@ def main(_: list[str]) -> None:
         save_pretrained(llama(LAYERS, WIDTH), None, folder)
         results = {
             "base": Size()._asdict(),
-            "scoring": grow(scoring, Size.left_out),
-            "update": grow(functools.partial(updating, folder), Size.whole),
+            "scoring": grow(scoring, scoring_flop),
+            "update": grow(functools.partial(updating, folder), reading_flop),
             "attention_share": {
                 name: apart(attention_share, folder, x) for name, x in SIZES.items()
             },
