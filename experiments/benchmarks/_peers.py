@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from experiments.benchmarks._race import SMOL, Work
+from experiments.benchmarks._race import SMOL
+from experiments.benchmarks._timing import Work
 
 
 def transformers_scores(contexts: list[list[int]], answer: list[int]) -> Work:

@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from experiments.benchmarks._race import Work
-from experiments.benchmarks._report import spread, timed
+from experiments.benchmarks._timing import Work, spread, timed
 
 _SIZE = 2048
 

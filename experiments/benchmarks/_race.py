@@ -18,12 +18,11 @@ import jax
 import numpy as np
 from absl import flags
 
-from experiments.benchmarks._report import spread, timed
+from experiments.benchmarks._timing import Work, spread, timed
 
 REPEATS = flags.DEFINE_integer("repeats", 3, "Timed rounds.", lower_bound=1)
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-Work = Callable[[], Any]
 T = TypeVar("T")
 
 _work: Work  # That of this process.

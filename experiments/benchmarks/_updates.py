@@ -7,7 +7,7 @@ import jax
 from credax.training._config import Config
 from credax.training._experiment import Experiment, Stream
 from credax.training._update._trainer import Trainer
-from experiments.benchmarks._race import Work
+from experiments.benchmarks._timing import Work
 
 
 def updates(config: Config, steps: int, metric: str = "train/reward") -> Work:

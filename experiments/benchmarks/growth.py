@@ -15,9 +15,10 @@ from credax import leave_one_out_plan
 from credax.models import save_pretrained, score
 from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._profile import Profile
-from experiments.benchmarks._race import Work, apart, race, setting
+from experiments.benchmarks._race import apart, race, setting
 from experiments.benchmarks._report import report
 from experiments.benchmarks._small import VOCAB_SIZE, grpo_config, llama
+from experiments.benchmarks._timing import Work
 from experiments.benchmarks._updates import updates
 
 LAYERS, WIDTH, GROUP_SIZE = 4, 256, 4

@@ -18,9 +18,10 @@ from credax.training import Config
 from experiments.benchmarks import _peers
 from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._profile import Profile, matmul_rate
-from experiments.benchmarks._race import Work, apart, race, setting
+from experiments.benchmarks._race import apart, race, setting
 from experiments.benchmarks._report import report
 from experiments.benchmarks._small import Evens, grpo_config, llama
+from experiments.benchmarks._timing import Work
 from experiments.benchmarks._updates import updates
 
 # The default policy's size and a larger one: layers, width, and updates in a round.

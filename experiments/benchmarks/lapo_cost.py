@@ -14,8 +14,9 @@ from credax.cli._config import read_config_file, resolve
 from credax.tasks import QA, Step
 from credax.tasks._qa._task import State
 from credax.trajectory import Tokens
-from experiments.benchmarks._race import Work, race, setting
+from experiments.benchmarks._race import race, setting
 from experiments.benchmarks._report import report
+from experiments.benchmarks._timing import Work
 from experiments.benchmarks._updates import updates
 
 CONFIG = Path(__file__).parents[1] / "configs/qa_lapo.py"

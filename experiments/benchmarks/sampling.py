@@ -14,8 +14,9 @@ import credax.models
 from credax.trajectory import Tokens
 from experiments.benchmarks import _peers
 from experiments.benchmarks._prose import prose
-from experiments.benchmarks._race import SMOL, Work, race, setting
+from experiments.benchmarks._race import SMOL, race, setting
 from experiments.benchmarks._report import report
+from experiments.benchmarks._timing import Work
 
 ROWS, PROMPT_TOKENS, NEW_TOKENS = 8, 100, 64
 

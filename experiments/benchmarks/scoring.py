@@ -16,8 +16,9 @@ from experiments.benchmarks import _peers
 from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._profile import Profile, matmul_rate
 from experiments.benchmarks._prose import prose
-from experiments.benchmarks._race import SMOL, Work, race, setting
+from experiments.benchmarks._race import SMOL, race, setting
 from experiments.benchmarks._report import report
+from experiments.benchmarks._timing import Work
 
 PROMPT_TOKENS, TURN_TOKENS, ANSWER_TOKENS = 100, 80, 8
 

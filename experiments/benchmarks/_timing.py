@@ -1,0 +1,25 @@
+"""Times work, and sums up its rounds."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Work = Callable[[], Any]
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> tuple[np.ndarray, float]:
+    start = time.perf_counter()
+    result = np.asarray(function(*arguments))
+    return result, time.perf_counter() - start
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    summary = {
+        "median": statistics.median(values),
+        "min": min(values),
+        "max": max(values),
+    }
+    return {name: round(value, 2) for name, value in summary.items()}
