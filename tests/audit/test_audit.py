@@ -77,6 +77,7 @@ def scores(request, report):
     return getattr(report, request.param)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rloo", "turn_rloo", "oracle", "difference"])
 def test_unbiased_methods_come_out_unbiased(scores, name):
     figures = scores.methods[name]

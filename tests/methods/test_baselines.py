@@ -96,6 +96,7 @@ def test_monte_carlo_steps_approach_the_exact_advantages():
     assert spent["fork"] > 400 * episodes().turn_mask.sum()
 
 
+@pytest.mark.slow
 def test_the_critic_learns_the_exact_values():
     method, played = PPO(lam=1.0, learning_rate=0.01), episodes(128)
 

@@ -15,6 +15,8 @@ from credax.rollout import Policy, Probes, demonstrate
 from credax.tasks import Hops, Spec, Step, Task
 from tests.support import slow_score, tiny_model
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(1)
 TASK = Hops(max_searches=4, hint_rate=0.5)
 POLICY = Policy(tiny_model(TASK.spec.vocab_size, num_layers=1))

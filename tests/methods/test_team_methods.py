@@ -15,6 +15,8 @@ from credax.rollout import Policy, Probes, coalition_returns
 from credax.tasks import Crew
 from tests.support import tiny_model
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

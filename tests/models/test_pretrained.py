@@ -135,6 +135,7 @@ def test_an_export_merges_lora(tmp_path):
     np.testing.assert_allclose(peer_logits(tmp_path / "out"), logits(model), atol=2e-4)
 
 
+@pytest.mark.slow
 def test_smollm2_matches_transformers(smol):
     model, tokenizer = smol
     ids = tokenizer.encode(

@@ -19,6 +19,8 @@ from credax.training._storage._checkpoints import Checkpoints
 from credax.training._storage._workdir import Workdir, default_workdir
 from tests.support import FIXTURES, QA_OPTIONS, small_config
 
+pytestmark = pytest.mark.slow
+
 NO_WARM_START = {"warm_start": {"steps": 0}, "task_options": {}}
 
 
@@ -162,7 +164,6 @@ def test_a_default_folder_is_found_again_after_options_were_added(
     )
 
 
-@pytest.mark.slow
 def test_a_critic_is_checkpointed_and_resumed(tmp_path):
     config = small_config(method="ppo")
     whole = train(config, tmp_path / "whole", quiet=True)
@@ -171,7 +172,6 @@ def test_a_critic_is_checkpointed_and_resumed(tmp_path):
     assert load_run(tmp_path / "halves").explain()[1].evidence["value"].any()
 
 
-@pytest.mark.slow
 def test_the_warm_start_is_shared_between_methods_but_not_configs(
     finished, tmp_path, capsys
 ):
@@ -182,7 +182,6 @@ def test_the_warm_start_is_shared_between_methods_but_not_configs(
     assert "steps found" not in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_team_learns_to_pass_a_message(tmp_path):
     config = small_config(
         task="tests.support:Relay",
@@ -200,7 +199,6 @@ def test_a_team_learns_to_pass_a_message(tmp_path):
     assert rows[0]["eval/success"] < 0.4 and rows[-1]["eval/success"] > 0.8
 
 
-@pytest.mark.slow
 def test_a_method_that_collects_its_own_rollouts_and_keeps_state(tmp_path):
     config = small_config(
         task="tests.support:Forgetful",
@@ -260,7 +258,6 @@ def test_a_policy_from_scratch_exports_with_its_words(finished, tmp_path):
         finished.export(tmp_path)
 
 
-@pytest.mark.slow
 def test_a_text_run_resumes_across_an_epoch_and_notices_changed_inputs(
     tiny_checkpoint, tmp_path
 ):
