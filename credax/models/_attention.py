@@ -75,10 +75,11 @@ def attend_up_to(
         )
         fresh = start + jnp.arange(_BLOCK) >= index * _BLOCK
         logits = _logits(q, keys, shown & fresh)
-        top = jnp.maximum(sums[0], logits.max(-1, keepdims=True))
+        old_top, old_mixed, old_total = sums
+        top = jnp.maximum(old_top, logits.max(-1, keepdims=True))
         mixed, total = _mix(logits - top, values, q.dtype)
-        shrink = jnp.exp(sums[0] - top)
-        return [top, shrink * sums[1] + mixed, shrink * sums[2] + total]
+        shrink = jnp.exp(old_top - top)
+        return [top, shrink * old_mixed + mixed, shrink * old_total + total]
 
     def in_blocks() -> jax.Array:
         mixed = jnp.zeros(_grouped(q, seen.keys).shape, jnp.float32)
