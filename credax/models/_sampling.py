@@ -1,6 +1,7 @@
 """A batched sampler whose KV cache lasts from one call to the next."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -118,12 +119,8 @@ def sample(
             temperature=temperature or 1.0,
             legal=None if legal is None else legal[:, place],
         )
-        if temperature:
-            place_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, place)
-            token = jax.vmap(jax.random.categorical)(place_keys, log_probs)
-        else:
-            token = log_probs.argmax(-1)
-        token = token.astype(jnp.int32)
+        place_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, place)
+        token = _argmax(_perturb(place_keys, log_probs) if temperature else log_probs)
         ids = ids.at[:, place].set(jnp.where(alive, token, 0))
         log_prob = log_prob.at[:, place].set(
             jnp.where(alive, pick(log_probs, token), 0)
@@ -164,6 +161,21 @@ def catch_up(
         )[1]
 
     return jax.lax.while_loop(lambda c: (c.length < until).any(), read_chunk, cache)
+
+
+@jax.vmap
+def _perturb(key: jax.Array, log_probs: jax.Array) -> jax.Array:
+    """Adds Gumbel noise, so that the largest entry is a draw from the distribution."""
+    return log_probs + jax.random.gumbel(key, log_probs.shape, log_probs.dtype)
+
+
+@jax.vmap
+def _argmax(x: jax.Array) -> jax.Array:
+    """Finds the best block first: on a CPU, `max` is many times as fast as `argmax`."""
+    size = math.isqrt(len(x))
+    blocks = jnp.pad(x, (0, -len(x) % size), constant_values=-jnp.inf).reshape(-1, size)
+    best = blocks.max(-1).argmax()
+    return (best * size + blocks[best].argmax()).astype(jnp.int32)
 
 
 def _read(

@@ -85,6 +85,26 @@ def test_frequencies_follow_the_tempered_distribution():
     )
 
 
+@pytest.mark.parametrize("vocab_size", [7, 36, 1003])
+def test_a_token_is_the_one_that_jax_draws_from_its_key(vocab_size):
+    model, rows = tiny_model(vocab_size), 300
+    result = sample(keys(rows), model, pack([[1, 2]] * rows, 3), max_tokens=1)
+    logits = model([[1, 2]])[0, -1]
+    expected = jax.vmap(
+        lambda key: jax.random.categorical(jax.random.fold_in(key, 0), logits)
+    )(keys(rows))
+    np.testing.assert_array_equal(result.tokens.ids[:, 0], expected)
+
+
+def test_a_greedy_tie_goes_to_the_first_token():
+    model = jax.tree.map(jnp.zeros_like, tiny_model())
+    legal = jnp.arange(32) >= jnp.array([0, 13, 31])[:, None, None]
+    result = sample(
+        keys(3), model, pack([[1]] * 3), max_tokens=1, temperature=0.0, legal=legal
+    )
+    assert unpack(result.tokens) == [[0], [13], [31]]
+
+
 def test_temperature_zero_is_greedy():
     model, row = tiny_model(), [1, 2]
     result = sample(keys(1), model, pack([row]), max_tokens=3, temperature=0.0)
