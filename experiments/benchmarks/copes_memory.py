@@ -6,21 +6,19 @@
 Each measurement has a process of its own. `play` only samples the same episodes.
 """
 
-import concurrent.futures
-import multiprocessing
 import resource
 from pathlib import Path
 
 import jax
-from absl import app, flags
+from absl import app
 
 from credax.cli._config import read_config_file, resolve
 from credax.rollout import Policy, play
 from credax.training._experiment import Experiment, Stream
 from credax.training._update._trainer import Trainer
+from experiments.benchmarks._race import REPEATS, apart
 from experiments.benchmarks._report import report
 
-REPEATS = flags.DEFINE_integer("repeats", 2, "Of each measurement.")
 CONFIG = Path(__file__).parents[1] / "configs/gsm8k_ccpo.py"
 _SIZES = {"model.lora_rank": 0, "roles.own": (), "batch_size": 1, "group_size": 4}
 _SIZES |= {"task_options.max_action_tokens": 32, "warm_start.steps": 0}
@@ -45,14 +43,10 @@ def peak_kib(work: str) -> int:
 
 
 def main(_: list[str]) -> None:
-    fresh = multiprocessing.get_context("spawn")
-    with concurrent.futures.ProcessPoolExecutor(
-        1, fresh, max_tasks_per_child=1
-    ) as pool:
-        peaks = {
-            work: list(pool.map(peak_kib, [work] * REPEATS.value))
-            for work in ("play", "copes", "grpo")
-        }
+    peaks = {
+        work: [apart(peak_kib, work) for _ in range(REPEATS.value)]
+        for work in ("play", "copes", "grpo")
+    }
     report({"peak_resident_kib": peaks})
 
 
