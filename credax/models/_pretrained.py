@@ -15,6 +15,7 @@ import safetensors.numpy
 from flax import nnx
 
 from credax._devices import put_weight
+from credax._json import read_json
 from credax._options import InputError
 from credax.models._config import TransformerConfig
 from credax.models._hf_config import from_hf, to_hf
@@ -72,7 +73,7 @@ def save_pretrained(
 
 
 def load_config(name_or_folder: str | os.PathLike[str]) -> TransformerConfig:
-    hf = _read_json(_locate(name_or_folder, ["config.json"]) / "config.json")
+    hf = read_json(_locate(name_or_folder, ["config.json"]) / "config.json")
     try:
         return from_hf(hf)
     except InputError as error:
@@ -161,17 +162,10 @@ def _locate(name_or_folder: str | os.PathLike[str], patterns: list[str]) -> Path
         ) from error
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
-
-
 def _read_tensors(folder: Path) -> Iterator[tuple[str, np.ndarray]]:
     files, index = ["model.safetensors"], folder / "model.safetensors.index.json"
     if not (folder / files[0]).exists() and index.exists():
-        files = sorted(set(_read_json(index).get("weight_map", {}).values()))
+        files = sorted(set(read_json(index).get("weight_map", {}).values()))
     for file in files:
         try:
             with safetensors.safe_open(folder / file, "numpy") as tensors:

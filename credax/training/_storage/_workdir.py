@@ -15,6 +15,7 @@ import jax
 
 import credax
 from credax._hashing import json_digest
+from credax._json import read_json
 from credax._options import InputError, from_mapping
 from credax.training._config import Config
 from credax.training._storage._checkpoints import FORMAT_VERSION, check_format
@@ -64,7 +65,7 @@ class Workdir:
         if not self._config.exists():
             raise InputError(f"{self.path} is not a work folder: it has no config.json")
         check_format(self._read_run().get("format_version"), self._run)
-        return from_mapping(Config, _read_json(self._config))
+        return from_mapping(Config, read_json(self._config))
 
     def check_config(self, config: Config, defaults: Config) -> None:
         """Refuses a folder that holds anything but this run."""
@@ -136,7 +137,7 @@ class Workdir:
         _write_json(self._config, dataclasses.asdict(config))
 
     def _read_run(self) -> dict[str, Any]:
-        return _read_json(self._run)
+        return read_json(self._run)
 
 
 def default_workdir(config: Config, defaults: Config) -> Path:
@@ -171,13 +172,6 @@ def _essentials(config: Config) -> dict[str, Any]:
                 yield prefix + name, value
 
     return {name: value for name, value in flatten(plain, "") if name not in _FREE}
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, TypeError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error
 
 
 def _write_json(path: Path, value: Any) -> None:
