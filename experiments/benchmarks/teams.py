@@ -5,7 +5,6 @@
 Each config is trained whole, and again with a SIGKILL during its last update.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -16,11 +15,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from absl import app, flags
+from absl import app
 
 from credax.training import load_run
+from experiments.benchmarks._report import report
 
-OUTPUT = flags.DEFINE_string("output", None, "The JSON file to write.", required=True)
 CONFIGS = Path(__file__).parents[1] / "configs"
 _KILL_AFTER_ROWS, _KILL_DELAY_SECONDS = 3, 3
 
@@ -74,7 +73,7 @@ def main(_: list[str]) -> None:
     for name in ("qa_sharp", "gsm8k_ccpo"):
         with tempfile.TemporaryDirectory() as folder:
             results[name] = measure(name, Path(folder))
-        Path(OUTPUT.value).write_text(json.dumps(results, indent=1) + "\n")
+        report(results)
 
 
 if __name__ == "__main__":
