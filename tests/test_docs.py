@@ -94,6 +94,13 @@ def test_the_documented_lapo_step_favours_the_useful_search():
     assert gained.sum() > 0
 
 
+def test_the_config_page_names_the_methods_with_their_own_least_group():
+    page = (ROOT / "docs/config.md").read_text(encoding="utf-8")
+    [row] = re.findall(r"^\| `group_size` (.*)", page, re.MULTILINE)
+    unusual = {name for name, cls in METHODS.items() if cls.min_group_size != 2}
+    assert set(re.findall(r"`(\w+)`", row)) == unusual
+
+
 def test_every_pure_function_has_a_doctest_and_a_place_in_the_manual():
     manual = "".join(
         (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
