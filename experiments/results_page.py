@@ -13,20 +13,22 @@ from experiments._pages import DOCS, RESULTS, render
 
 
 def pages() -> dict[str, str]:
-    speed = _read(
-        "scoring",
-        "scoring_epyc",
-        "sampling",
-        "grpo",
-        "lapo_cost",
-        "growth",
-        "device_memory",
-    )
-    return {"results.md": _results(), "speed.md": render("speed.md", **speed)}
+    return {"results.md": _results(), "speed.md": _speed()}
 
 
 def _read(*names: str) -> dict[str, Any]:
     return {name: json.loads((RESULTS / f"{name}.json").read_bytes()) for name in names}
+
+
+def _speed() -> str:
+    def fastest(race: dict[str, Any], side: str) -> float:
+        rows = (row for name, row in race.items() if name.startswith(side))
+        return min(row["seconds"]["median"] for row in rows)
+
+    figures = _read(
+        "scoring", "sampling", "grpo", "lapo_cost", "growth", "device_memory"
+    )
+    return render("speed.md", fastest=fastest, **figures)
 
 
 def _results() -> str:

@@ -4,6 +4,7 @@ python -m experiments.benchmarks.sampling [--output=FILE]
 """
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from absl import app
 import credax.models
 from credax.trajectory import Tokens
 from experiments.benchmarks import _peers
+from experiments.benchmarks._profile import Profile, matmul_rate
 from experiments.benchmarks._prose import prose
 from experiments.benchmarks._race import SMOL, race, setting
 from experiments.benchmarks._report import report
@@ -31,6 +33,23 @@ def credax_samples(prompts: np.ndarray, tokens: int) -> Work:
     )
 
 
+def profile(prompts: np.ndarray, tokens: int) -> dict[str, Any]:
+    """Shares of the time. `steps` are the layers' products for the new tokens."""
+    work = credax_samples(prompts, tokens)
+    work().block_until_ready()
+    found = Profile.of(work)
+    steps = found.share(source=r"^(?!.*catch_up).*i,io->")
+    layers = credax.models.load_pretrained(SMOL)[0].layers
+    weights = sum(x.size for x in jax.tree.leaves(layers) if x.ndim == 2)
+    gflop = 2 * weights * len(prompts) * tokens / 1e9
+    return {
+        "prompts": found.share(source="catch_up"),
+        "steps": steps,
+        "steps_gflops": round(gflop / (steps * found.seconds)),
+        "matmul": found.matmul_share,
+    }
+
+
 def main(_: list[str]) -> None:
     job = prose()[: ROWS * PROMPT_TOKENS].reshape(ROWS, -1), NEW_TOKENS
     figures, samples = race(
@@ -40,7 +59,12 @@ def main(_: list[str]) -> None:
         }
     )
     assert {x.shape for x in samples.values()} == {(ROWS, NEW_TOKENS)}
-    report(setting("torch", "transformers") | {"race": figures})
+    results = {
+        "race": figures,
+        "profile": profile(*job),
+        "matmul_gflops": matmul_rate(),
+    }
+    report(setting("torch", "transformers") | results)
 
 
 if __name__ == "__main__":

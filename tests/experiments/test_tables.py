@@ -42,6 +42,11 @@ def test_the_setting_on_hops_is_the_one_that_the_pilot_chose():
     assert (config.task_options, config.steps) == (pilot.CANDIDATES[name], steps)
 
 
+def test_the_speed_page_has_the_times_of_one_cpu():
+    names = ("scoring", "sampling", "grpo", "lapo_cost", "growth")
+    assert len({run["cpu"] for run in results_page._read(*names).values()}) == 1
+
+
 def test_the_results_pages_are_what_the_benchmarks_files_give():
     for name, page in results_page.pages().items():
         assert (DOCS / name).read_text(encoding="utf-8") == page
