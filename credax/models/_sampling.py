@@ -59,6 +59,7 @@ def _zeros(shape: tuple[int, ...], dtype: str) -> jax.Array:
 
 
 _STATIC = ("max_tokens", "temperature", "chunk_size")
+_CHUNK = 32
 
 
 @functools.partial(jax.jit, static_argnames=_STATIC)
@@ -73,7 +74,7 @@ def sample(
     stop: StopRule | None = None,
     legal: jax.Array | None = None,
     active: jax.Array | None = None,
-    chunk_size: int = 32,
+    chunk_size: int | None = None,
 ) -> Sample:
     """Continues each row of `context`, reading only the tokens that `cache` lacks.
 
@@ -92,12 +93,16 @@ def sample(
         stop: When a row is finished.
         legal: The tokens allowed at each place, `[B, max_tokens, V]`.
         active: Rows that are False, `[B]`, sample nothing, as do empty rows.
-        chunk_size: How many context tokens per row are read in one pass.
+        chunk_size: How many context tokens per row are read in one pass. By default
+            32 with a cache; without one, 32 to 64, so that a prompt of `L - max_tokens`
+            tokens fills its passes.
     """
     check_range("temperature", temperature, 0)
     check_range("max_tokens", max_tokens, 1)
-    check_range("chunk_size", chunk_size, 1)
     rows, capacity = context.ids.shape
+    if chunk_size is None:
+        chunk_size = _even_chunk(capacity - max_tokens) if cache is None else _CHUNK
+    check_range("chunk_size", chunk_size, 1)
     check_range("the context's width", capacity, 1, model.config.max_positions)
     cache = empty_cache(model, rows, capacity) if cache is None else cache
     stop = StopRule.at_tokens([], model.config.vocab_size) if stop is None else stop
@@ -161,6 +166,13 @@ def catch_up(
         )[1]
 
     return jax.lax.while_loop(lambda c: (c.length < until).any(), read_chunk, cache)
+
+
+def _even_chunk(tokens: int) -> int:
+    """Splits `tokens` evenly. The bound keeps a shorter prompt's padding small."""
+    tokens = max(tokens, _CHUNK)
+    passes = math.ceil(tokens / (2 * _CHUNK))
+    return math.ceil(tokens / passes)
 
 
 @jax.vmap

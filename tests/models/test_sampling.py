@@ -49,6 +49,15 @@ def test_a_cache_that_lasts_across_turns_matches_plain_passes(repeats, width):
         ]
 
 
+@pytest.mark.parametrize(("width", "max_tokens"), [(104, 4), (300, 4), (103, 200)])
+def test_long_and_short_prompts_are_read_whole_in_any_room(width, max_tokens):
+    model, rows = tiny_model(), [[2, 3, 4, 5] * 25, [8, 9]]
+    result = sample(keys(2), model, pack(rows, width), max_tokens=max_tokens)
+    pairs = zip(rows, unpack(result.tokens), strict=True)
+    expected = [slow_score(model, *pair) for pair in pairs]
+    np.testing.assert_allclose(result.log_prob.sum(-1), expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
 def test_sampling_works_with_64_bit_defaults(temperature):
     model, context = tiny_model(), pack([[1, 2]], 300)
