@@ -1,5 +1,7 @@
 """Experiments that compare methods fairly, and the pages that are made from them."""
 
+from credax._options import check_choice
+from experiments.tables._design import Table
 from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
 from experiments.tables.papers import (
@@ -54,3 +56,10 @@ TABLES = {
         copes.TABLE,
     )
 }
+
+
+def named(names: list[str]) -> list[Table]:
+    """The tables that a command line names, or `all`."""
+    for name in names or [""]:
+        check_choice("table", name, [*TABLES, "all"])
+    return [table for name, table in TABLES.items() if {name, "all"} & set(names)]

@@ -14,12 +14,11 @@ from typing import Any
 
 from absl import app, flags, logging
 
-from credax._options import check_choice
 from credax.training import Config, EvalConfig, LossConfig, ModelConfig, WarmStartConfig
 from credax.training._progress import Progress
 from experiments._compiling import compile_quickly
 from experiments._pages import DOCS, RESULTS
-from experiments.tables import TABLES, _report, _store
+from experiments.tables import _report, _store, named
 from experiments.tables._design import Arm, Audit, Table
 from experiments.tables._running import Job
 
@@ -112,9 +111,7 @@ def write(table: Table, raw: dict[str, Any], results: Path, pages: Path) -> Path
 
 
 def run(names: list[str], quick: bool, output: str | None) -> None:
-    for name in names or [""]:
-        check_choice("table", name, [*TABLES, "all"])
-    tables = [table for name, table in TABLES.items() if {name, "all"} & set(names)]
+    tables = named(names)
     output = output or ("runs/quick-tables" if quick else None)
     results, pages = (
         [Path(output).expanduser()] * 2 if output else (RESULTS, DOCS / "tables")

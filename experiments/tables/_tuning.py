@@ -56,6 +56,12 @@ class Runs:
             if (curve := results.get(_name(measure, rate, seed)))
         }
 
+    def first_reported(self) -> tuple[Wanted, dict[str, Any]]:
+        """The first seed's run at equal updates, and its stored curve."""
+        rate, seed = self._best_rate("updates"), self._setting.seeds[0]
+        curve = self._store.results[_name("updates", rate, seed)]
+        return Wanted(rate, seed, ("updates",)), {"updates": curve}
+
     def summary(self, measure: str) -> dict[str, Any]:
         rate = self._best_rate(measure)
         curves = self._curves(measure, rate, self._setting.seeds)

@@ -10,7 +10,7 @@ from credax.training._experiment import Experiment
 from credax.training._progress import Progress
 from experiments import results_page
 from experiments._pages import DOCS, RESULTS
-from experiments.tables import TABLES, _report, _running, _store, pilot
+from experiments.tables import TABLES, _report, _running, _store, pilot, repeat
 from experiments.tables.__main__ import run, shrunk
 from experiments.tables._design import Arm, Setting, Table
 from experiments.tables._grid import Grid
@@ -106,8 +106,9 @@ class Scripted:
 
     def __init__(self, monkeypatch):
         self.calls, self.fail_at, self.warm = [], None, 0.25
-        monkeypatch.setattr(_running, "Start", lambda *_: self)
-        monkeypatch.setattr(_running, "Runner", lambda start, arm: self)
+        for module in (_running, repeat):
+            monkeypatch.setattr(module, "Start", lambda *_: self)
+            monkeypatch.setattr(module, "Runner", lambda start, arm: self)
 
     def success(self, seed):
         return self.warm + seed / 100
@@ -162,6 +163,24 @@ def test_runs_from_unlike_warm_starts_are_never_compared(tmp_path, monkeypatch):
         run_arms(old, new)
     weighted = Arm("weighted", "", "oracle", imitation="abseeker")
     assert set(run_arms(old, weighted)["arms"]) == {"old", "weighted"}
+
+
+def test_a_repeat_tells_another_warm_start_from_another_curve(tmp_path, monkeypatch):
+    training, setting = Scripted(monkeypatch), TABLES["lapo"].setting
+    table = Table(name="t", title="", setting=setting, arms=(Arm("o", "", "oracle"),))
+    Job(table, tmp_path, QUIET).run()
+    monkeypatch.setattr(repeat.jax, "clear_caches", lambda: None)
+
+    def outcomes():
+        return list(repeat.repeat([table, table], tmp_path))
+
+    training.calls = []
+    assert outcomes() == [("hops/o", "same")]
+    assert training.calls == [(min(setting.learning_rates), setting.seeds[0])]
+    training.run = lambda *_, **__: {"updates": [[0, 0, 0.25], [1, 1, 0.9]]}
+    assert outcomes() == [("hops/o", "another curve")]
+    training.warm = 0.5
+    assert outcomes() == [("hops/o", "another warm start")]
 
 
 def test_unfair_designs_unknown_names_and_damaged_files_are_refused(tmp_path):
