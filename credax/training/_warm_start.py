@@ -97,6 +97,10 @@ def warm_start(
             progress.note(f"loss {metrics['loss']:.3f}")
             if step % config.checkpoint_every == 0 or step == config.steps:
                 checkpoints.save(step, state)
+    if done and device_count() == 1:
+        # Orbax commits what it reads to a device. A new optimiser's state is not
+        # committed, and an update from the mixture would be compiled twice.
+        return jax.device_put(jax.device_get(state.params))
     return state.params
 
 

@@ -182,6 +182,15 @@ def test_the_warm_start_is_shared_between_methods_but_not_configs(
     assert "steps found" not in capsys.readouterr().err
 
 
+def test_a_stored_warm_start_gives_the_same_run_and_compiles_one_update(
+    finished, tmp_path, caplog
+):
+    with jax.log_compiles():
+        again = train(small_config(), tmp_path, quiet=True)
+    assert caplog.text.count("Finished XLA compilation of jit(_update)") == 1
+    assert_same_run(again, finished)
+
+
 def test_a_team_learns_to_pass_a_message(tmp_path):
     config = small_config(
         task="tests.support:Relay",
