@@ -2,8 +2,9 @@
 
 python -m experiments.benchmarks.estimators [--games=100] [--output=FILE]
 
-On Python 3.12, shapiq has newer approximators; install `lightgbm` and `xgboost` for
-them.
+On Python 3.12, shapiq has newer approximators; install `lightgbm` and
+`xgboost==3.4.1` for them. With xgboost 3.5.0, shapiq 1.8's RegressionMSR returns values
+that do not sum to the game's worth.
 """
 
 import functools
