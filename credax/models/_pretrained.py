@@ -153,7 +153,13 @@ def _locate(name_or_folder: str | os.PathLike[str], patterns: list[str]) -> Path
         return folder
     try:
         name = str(name_or_folder)
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
+        # A mirror's metadata can name a commit whose files it does not hold.
+        commit = Path(huggingface_hub.hf_hub_download(name, "config.json")).parent.name
+        return Path(
+            huggingface_hub.snapshot_download(
+                name, revision=commit, allow_patterns=patterns
+            )
+        )
     except (OSError, ValueError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
