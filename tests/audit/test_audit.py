@@ -25,6 +25,8 @@ from credax.rollout import Enumerated, Policy
 from credax.training import ModelConfig, WarmStartConfig
 from tests.support import ROOT, SMALL_HOPS, BestAndWorst, tiny_model
 
+pytestmark = pytest.mark.slow
+
 CONFIG = dataclasses.replace(
     DEFAULT_CONFIG,
     task="tests.support:Dig",
@@ -77,7 +79,6 @@ def scores(request, report):
     return getattr(report, request.param)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rloo", "turn_rloo", "oracle", "difference"])
 def test_unbiased_methods_come_out_unbiased(scores, name):
     figures = scores.methods[name]
@@ -135,7 +136,6 @@ def test_the_gain_is_the_exact_return_after_a_step_of_the_stated_kl():
     )
 
 
-@pytest.mark.slow
 def test_the_command_audits_a_users_method_on_a_team(tmp_path, capsys):
     flags = [f"--config.model.{k}={x}" for k, x in vars(CONFIG.model).items() if x]
     flags += ["--config.task=tests.support:Relay", "--config.warm_start.steps=0"]

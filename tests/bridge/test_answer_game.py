@@ -47,6 +47,7 @@ def test_each_distinct_sequence_is_scored_once():
     assert worth.tolist() == [[[7, 6, 7, 7], [3, 2.5, 3, 3]]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "make_plan"),
     [(LAPO(), credax.leave_one_out_plan), (ShapleyTurns(), credax.shapley_plan)],

@@ -22,6 +22,8 @@ from credax.methods._registry import check_fit
 from credax.rollout import Enumerated, Policy, Probes, play
 from tests.support import SMALL_HOPS, Relay, small_qa, tiny_model
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 TASK = Enumerated(SMALL_HOPS, 4)
 POLICY = Policy(tiny_model(TASK.spec.vocab_size, num_layers=1))
@@ -96,7 +98,6 @@ def test_monte_carlo_steps_approach_the_exact_advantages():
     assert spent["fork"] > 400 * episodes().turn_mask.sum()
 
 
-@pytest.mark.slow
 def test_the_critic_learns_the_exact_values():
     method, played = PPO(lam=1.0, learning_rate=0.01), episodes(128)
 

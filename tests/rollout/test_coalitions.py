@@ -26,6 +26,7 @@ class Gagged(Crew):
         return super().step(key, state, Tokens(action.ids, action.length * heard))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("searches", "own"), [(0, ()), (1, (0, 2))])
 def test_silencing_an_agent_is_playing_without_it(searches, own):
     options = BRIEFED | {"team_options": {"workers": 2, "searches": searches}}

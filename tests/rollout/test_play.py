@@ -36,6 +36,7 @@ def hops():
     return played(HOPS, problems=32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "task", [HOPS, Relay(), Forgetful()], ids=["hops", "team", "reset"]
 )

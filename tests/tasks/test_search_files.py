@@ -119,6 +119,7 @@ def retrieve(body):
     return 200, {"result": [hits for _ in body["queries"]]}
 
 
+@pytest.mark.slow
 def test_a_batchs_queries_go_in_one_request_and_a_replay_sends_none(tokenizer):
     with stand_in(retrieve) as server:
         task = small_qa(tokenizer, retriever_url=f"{server.url}/retrieve")

@@ -26,6 +26,8 @@ from tests.support import (
     write_lines,
 )
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 COLD = {"task_options": {}, "warm_start": {"steps": 0}}
 REWARD_MODEL = COLD | {
@@ -39,7 +41,6 @@ def weights(run):
     return split_model(run.policy.model)[1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -81,7 +82,6 @@ def test_attrimem_scores_the_readers_own_answer_without_the_masked_tokens():
     assert probes.tokens["rescore"] == sum((2 + m.sum(-1)).sum() for m in distinct)
 
 
-@pytest.mark.slow
 def test_copes_steps_towards_the_members_that_earned_more():
     options = {"num_parts": 2, "sigma": 0.2, "at_once": 3}
     optimizer = {"learning_rate": 0.5, "warmup_steps": 0}
@@ -115,7 +115,6 @@ def test_copes_steps_towards_the_members_that_earned_more():
         assert_allclose(after[name], array + 0.5 * step / 2, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_copes_moves_only_the_adapters_on_text(tiny_checkpoint):
     experiment = Experiment(
         small_config(
@@ -160,14 +159,12 @@ def reward_model(tmp_path_factory):
     return run, str(folder / "model")
 
 
-@pytest.mark.slow
 def test_lca_learns_to_name_the_first_error_from_outcomes(reward_model):
     first, *_, last = reward_model[0].metrics
     assert first["eval/finds_error"] == 0 and last["eval/has_error"] > 0.3
     assert last["eval/success"] > first["eval/success"] + 0.25
 
 
-@pytest.mark.slow
 def test_transformers_reads_the_exported_score_head(reward_model):
     run, folder = reward_model
     ids = np.array([[1, 3, 0, 2, 1]])
@@ -184,7 +181,6 @@ def judged(run, folder, **changes):
     return small_config(**(COLD | options | changes))
 
 
-@pytest.mark.slow
 def test_a_trained_reward_model_judges_for_another_method(reward_model, tmp_path):
     config = judged(*reward_model)
     experiment = Experiment(config)
@@ -195,7 +191,6 @@ def test_a_trained_reward_model_judges_for_another_method(reward_model, tmp_path
     assert train(config, tmp_path, quiet=True).metrics[1]["tokens/judge"] > 0
 
 
-@pytest.mark.slow
 def test_a_reward_model_refuses_what_it_cannot_judge(reward_model, tiny_checkpoint):
     for changes, message in [
         ({"task_options": {"modulus": 3}}, "another vocabulary"),
@@ -206,7 +201,6 @@ def test_a_reward_model_refuses_what_it_cannot_judge(reward_model, tiny_checkpoi
             Experiment(judged(*reward_model, **changes)).check()
 
 
-@pytest.mark.slow
 def test_a_head_alone_trains_on_recorded_text(tiny_checkpoint, tmp_path):
     def records(name):
         fields = [(["So 3.", "A: 3"], True, -1), (["So 4.", "Or 5.", "A: 5"], False, 0)]

@@ -19,6 +19,7 @@ CREW = {
 }
 
 
+@pytest.mark.slow
 def test_roles_take_turns_and_a_frozen_one_never_moves():
     roles = {"own": [1], "frozen": [2], "alternate": 2}
     optimizer = {"weight_decay": 0.1, "warmup_steps": 0}

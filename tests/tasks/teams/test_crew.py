@@ -16,6 +16,7 @@ def scripted(task, episodes=256):
     return jax.jit(lambda: demonstrate(KEY, task, jnp.arange(episodes)))()
 
 
+@pytest.mark.slow
 def test_shapley_tells_the_planted_agents_apart_where_leave_one_out_cannot():
     task = Crew(planted=PLANTED, **FLAWLESS)
     played, whole = scripted(task), credax.shapley_plan(7)

@@ -66,6 +66,7 @@ class Scheduled(Team):
     turns: tuple = (Turn(0), Turn(1, hears=(0,)), Turn(2, "answer", (1,)))
 
 
+@pytest.mark.slow
 def test_a_users_own_shape_plays_by_its_name():
     task = Crew(team=f"{__name__}:Scheduled", num_slots=2, sloppiness=0, laziness=0)
     played = demonstrate(KEY, task, jnp.arange(8))

@@ -99,6 +99,7 @@ def test_a_worker_searches_what_it_is_briefed_and_only_its_report_travels(tokeni
     assert played.info["sufficient"][0, 0].tolist() == [0, 0, 0, 0, 1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_generator_abstains_without_evidence_but_only_in_training(tokenizer):
     options = {"team": "searcher", "team_options": {"searches": 2, "hard_positives": 1}}
     task = QATeam(tokenizer=tokenizer, **QA_TEAM_OPTIONS, **options)
@@ -136,6 +137,7 @@ def test_a_bad_problem_is_named_by_its_line(tokenizer, tmp_path):
         MathTeam(tokenizer=tokenizer, **MATH_OPTIONS | {"train_files": (file,)})
 
 
+@pytest.mark.slow
 def test_real_gsm8k_solutions_earn_their_reward(tokenizer):
     folder = data_folder() / "gsm8k"
     files = {"eval_files": (str(folder / "test.jsonl"),), "max_action_tokens": 64}

@@ -66,6 +66,7 @@ def test_appended_ids_are_those_of_a_full_rendering(
     assert "tool_response" not in written and written.endswith(tokenizer.eos_token)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("template", [DROPS, OPENS_AND_DROPS], ids=["drops", "opens"])
 def test_a_template_that_drops_reasoning_starts_a_context_each_turn(
     template, tokenizer, tmp_path
