@@ -91,6 +91,17 @@ def write_lines(path, records):
 
 
 @contextlib.contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@contextlib.contextmanager
 def stand_in(respond):
     """Serves `respond(body) -> (status, JSON or bytes)` on loopback, and logs calls."""
 
@@ -110,14 +121,9 @@ def stand_in(respond):
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    with serving(Handler) as server:
         server.respond, server.requests = respond, []
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        yield server
 
 
 def completion(content, finish_reason="stop", **message):

@@ -6,10 +6,11 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
+
+from tests.support import serving
 
 HELD, STALE = "a" * 40, "b" * 40
 LOAD = """
@@ -55,22 +56,20 @@ def mirror(folder):
 
         do_GET = do_HEAD = answer
 
-    return http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    return serving(Handler)
 
 
 @pytest.mark.slow
 def test_a_model_loads_from_a_mirror_and_then_from_the_cache(
     tiny_checkpoint, tokenizer, tmp_path
 ):
-    def load(port):
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HUB_CACHE": str(tmp_path)}
+    def load(url):
+        hub = {"HF_ENDPOINT": url, "HF_HUB_CACHE": str(tmp_path)}
         return subprocess.check_output(
             [sys.executable, "-c", LOAD], env=os.environ | hub, text=True
         ).split()
 
     sizes = [str(len(tokenizer))] * 2
     with mirror(tiny_checkpoint) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        assert load(server.server_port) == sizes
-        server.shutdown()
-    assert load(server.server_port) == sizes
+        assert load(server.url) == sizes
+    assert load(server.url) == sizes
