@@ -4,6 +4,8 @@ These only constrain layouts, so no result depends on them but for rounding. XLA
 the communication.
 """
 
+import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,6 +22,24 @@ def device_count() -> int:
     """The size of the mesh. One that a user's own program has set is left alone."""
     mesh = jax.sharding.get_abstract_mesh()
     return mesh.size if mesh.axis_names == AXES and mesh.are_all_axes_auto else 1
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def computes_in_bfloat16() -> bool:
+    """Whether the device is an accelerator, and no NVIDIA GPU from before Ampere."""
+    capability = str(getattr(jax.local_devices()[0], "compute_capability", ""))
+    return on_accelerator() and not re.fullmatch(r"[0-7]\.\d", capability)
+
+
+def device_bytes() -> int:
+    """The memory that JAX may use on one device."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return total // device_count()
 
 
 def split_rows(tree: T, axes: int = 1) -> T:

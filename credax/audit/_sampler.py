@@ -36,7 +36,7 @@ class Plain:
 
     def _ascents(self, params: Params, batches: Batch) -> jax.Array:
         def one(batch: Batch) -> jax.Array:
-            gradients, _ = self.trainer.learner.gradients(self.backbone, params, batch)
+            gradients, *_ = self.trainer.learner.gradients(self.backbone, params, batch)
             return -ravel_pytree(gradients)[0]
 
         return jax.lax.map(one, batches)
@@ -109,7 +109,9 @@ class Sampler:
         def step(method: Any, given: tuple[jax.Array, Collected]) -> tuple[Any, None]:
             (key, episodes), now = given, state._replace(method=method)
             experience = self._trainer.assign(key, self._plain.backbone, now, episodes)
-            return self._trainer.update_method(key, method, experience), None
+            return self._trainer.update_method(
+                key, self._plain.backbone, method, experience
+            ), None
 
         return jax.lax.scan(step, state.method, (keys, collected))[0]
 

@@ -11,6 +11,8 @@ import huggingface_hub.utils
 from absl import flags
 
 import credax
+from credax._compilation import keep_compiled_programs
+from credax._environment import cache_root
 from credax._options import InputError, check_choice
 from credax._processes import is_first
 from credax.cli import _attribute, _audit, _display, _distributed
@@ -30,7 +32,9 @@ def _train_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "workdir", None, "Where the run is kept; by default in runs/.", values
     )
-    flags.DEFINE_string("cache_dir", None, "Where warm starts are shared.", values)
+    flags.DEFINE_string(
+        "cache_dir", None, "Where warm starts and compiled programs are kept.", values
+    )
     flags.DEFINE_bool(
         "print_config", False, "Print the config instead of training.", values
     )
@@ -45,6 +49,7 @@ def _train(values: flags.FlagValues, overrides: Overrides) -> None:
     if values.print_config:
         experiment = Experiment(config)
         experiment.check()
+        experiment.settle_dtype()
         print(json.dumps(dataclasses.asdict(experiment.config), indent=2))
         return
     run = train(config, values.workdir, cache_dir=values.cache_dir)
@@ -188,4 +193,7 @@ def _dispatch(arguments: list[str]) -> None:
         raise InputError(
             f"unexpected argument {extra[0]!r}; flags look like --name=value"
         )
+    if name != "train":  # That one must first join its other processes.
+        chosen = values["cache_dir"].value if "cache_dir" in values else None
+        keep_compiled_programs(cache_root(chosen))
     command.run(values, overrides, *extra)

@@ -12,7 +12,7 @@ from credax.models import Transformer, load_pretrained
 from credax.models._config import DTYPES
 from credax.models._parameters import digest, split_model
 from credax.models._pretrained import Tokenizer
-from credax.models._scoring import score_and_count
+from credax.models._scoring import score_on, scoring_engine
 from credax.tasks._text import encode_chat, encode_text
 
 
@@ -60,12 +60,13 @@ class LocalJudge(LanguageModelJudge):
         room = model.config.max_positions - max(map(len, targets))
         contexts = [encode_chat(tokenizer, prompt) for prompt in prompts]
         fitting = [context for context in contexts if len(context) <= room]
-        scores, read = score_and_count(
-            model, [c for c in fitting for _ in targets], targets * len(fitting)
+        engine = scoring_engine()
+        scores = score_on(
+            engine, model, [c for c in fitting for _ in targets], targets * len(fitting)
         )
         rows = iter(np.asarray(scores, float).reshape(-1, len(targets)))
         # The prompts share their tokens, so each is charged an equal part.
-        shares = iter(np.diff(np.linspace(0, read, len(fitting) + 1).round()))
+        shares = iter(np.diff(np.linspace(0, engine.tokens, len(fitting) + 1).round()))
         for context in contexts:
             if len(context) > room:
                 detail = (

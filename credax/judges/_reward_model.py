@@ -64,7 +64,7 @@ class RewardModelJudge(Judge):
         criterion: Criterion,
         where: jax.Array,
     ) -> Verdicts:
-        scores = 1 - error_probs(self._model, trajectory, on_host=not task.jittable)
+        scores = 1 - error_probs(self._model, trajectory)
         nearest = abs(scores[..., None] - jnp.array(criterion.step_scores)).argmin(-1)
         # A silenced turn has no token to be scored at.
         failed = where & (trajectory.to_turns(trajectory.action_mask) == 0)

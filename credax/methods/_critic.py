@@ -1,23 +1,24 @@
-"""A copy of the policy with a scalar head, which values contexts."""
+"""A copy of the policy's trainable arrays with a scalar head, which values contexts."""
 
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from credax.credit._masked import pooled
+from credax._devices import whole
+from credax.models._features import Places, feature_packs, is_traced, read_features
 from credax.models._parameters import Backbone, Params, split_model
-from credax.models._transformer import pick
 from credax.rollout import Policy, Probes
 from credax.trajectory import Tokens, Trajectory
 
-_TOKENS_AT_ONCE = 4096
+Loss = Callable[[jax.Array], jax.Array]
 
 
 class Critic(NamedTuple):
-    backbone: Backbone
+    backbone: Backbone  # The trainer lends it the policy's frozen arrays.
     params: Params  # The policy's trainable arrays, and the head's.
     optimizer: optax.OptState
 
@@ -28,64 +29,62 @@ class Critic(NamedTuple):
         return cls(backbone, params | head, _optimizer(0.0).init(params | head))
 
     def values(self, probes: Probes, trajectory: Trajectory) -> jax.Array:
-        probes.spend("critic", trajectory.token_mask.sum())
-        return _values(self.params, self.backbone, trajectory)
+        """Its estimate before each turn, `[B, G, T]`."""
+        return self._estimates(probes, _before_turns(trajectory))
 
     def fitted(self, trajectory: Trajectory, targets: jax.Array, rate: float) -> Self:
         """After one Adam step towards `[B, G, T]` targets."""
 
-        def loss(params: Params) -> jax.Array:
-            errors = _values(params, self.backbone, trajectory) - targets
-            return jnp.square(errors).mean(where=trajectory.turn_mask)
+        def loss(values: jax.Array) -> jax.Array:
+            return jnp.square(values - targets).mean(where=trajectory.turn_mask)
 
-        return self._descended(loss, rate)
+        return self._descended(_before_turns(trajectory), loss, rate)
 
     def after(self, probes: Probes, rows: Tokens) -> jax.Array:
         """Its estimate at the end of each of `[..., L]` rows."""
-        probes.spend("critic", rows.length.sum())
-        return _after(self.params, self.backbone, rows)
+        return self._estimates(probes, Places.at_ends(rows))
 
-    def fitted_after(
-        self, rows: Tokens, loss: Callable[[jax.Array], jax.Array], rate: float
-    ) -> Self:
+    def fitted_after(self, rows: Tokens, loss: Loss, rate: float) -> Self:
         """After one Adam step on a `loss` of the estimates that `after` gives."""
-        return self._descended(lambda p: loss(_after(p, self.backbone, rows)), rate)
+        return self._descended(Places.at_ends(rows), loss, rate)
 
-    def _descended(self, loss: Callable[[Params], jax.Array], rate: float) -> Self:
-        updates, moments = _optimizer(rate).update(
-            jax.grad(loss)(self.params), self.optimizer
-        )
+    def _estimates(self, probes: Probes, places: Places) -> jax.Array:
+        features, read = read_features(self.backbone.model(self.params), places)
+        probes.spend("critic", read)
+        return _head(self.params, features, places)
+
+    def _descended(self, places: Places, loss: Loss, rate: float) -> Self:
+        gradients = self._gradients(places, loss)
+        updates, moments = _optimizer(rate).update(gradients, self.optimizer)
         params = optax.apply_updates(self.params, updates)
         return self._replace(params=params, optimizer=moments)
+
+    def _gradients(self, places: Places, loss: Loss) -> Params:
+        def read(params: Params) -> jax.Array:
+            return read_features(self.backbone.model(params), places)[0]
+
+        def total(params: Params, features: jax.Array) -> jax.Array:
+            return loss(_head(params, features, places))
+
+        if is_traced(self, places):
+            return jax.grad(lambda params: total(params, read(params)))(self.params)
+        # The loss needs all estimates, but only one pack's activations fit at a time.
+        gradients, slopes = jax.grad(total, (0, 1))(self.params, read(self.params))
+        slopes = np.asarray(whole(slopes)).reshape(places.row.size, -1)
+        model = self.backbone.model(self.params)
+        for pack, where in feature_packs(model, places, self.params):
+            pack.backward(slopes[where], gradients)
+        return gradients
 
 
 def _optimizer(rate: float) -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate))
 
 
-@jax.jit
-def _values(params: Params, backbone: Backbone, trajectory: Trajectory) -> jax.Array:
-    """The critic's estimate before each turn, `[B, G, T]`."""
-    by_token = _by_token(params, backbone, trajectory.tokens)
-    places = trajectory.context * by_token.shape[-1] + trajectory.turn_starts - 1
-    values = jnp.take_along_axis(pooled(by_token), places, -1)
-    return jnp.where(trajectory.turn_mask, values, 0.0)
+def _before_turns(trajectory: Trajectory) -> Places:
+    return Places.in_turns(trajectory, trajectory.turn_starts - 1)
 
 
-@jax.jit
-def _after(params: Params, backbone: Backbone, rows: Tokens) -> jax.Array:
-    return pick(_by_token(params, backbone, rows.ids), rows.length - 1)
-
-
-def _by_token(params: Params, backbone: Backbone, ids: jax.Array) -> jax.Array:
-    model = backbone.model(params)
-
-    def read(row: jax.Array) -> jax.Array:  # Padding comes last, so no value sees it.
-        return model.encode(row[None])[0] @ params["head"] + params["bias"]
-
-    rows = ids.reshape(-1, ids.shape[-1])
-    at_once = _TOKENS_AT_ONCE // ids.shape[-1]
-    if len(rows) <= at_once:
-        return jax.vmap(read)(rows).reshape(ids.shape)
-    by_token = jax.lax.map(jax.checkpoint(read), rows, batch_size=max(at_once, 1))
-    return by_token.reshape(ids.shape)
+def _head(params: Params, features: jax.Array, places: Places) -> jax.Array:
+    values = (features * params["head"]).sum(-1) + params["bias"]
+    return jnp.where(places.wanted, values, 0.0)

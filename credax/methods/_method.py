@@ -102,6 +102,15 @@ class Method(abc.ABC):
         """Whether it asks for `probes.reference_log_prob`."""
         return False
 
+    @property
+    def on_policy(self) -> bool:
+        """Whether the current policy sampled all that it trains on.
+
+        If not, the clipped ratio is to the episodes' own `log_prob`. By default that is
+        assumed of a method with its own `collect`.
+        """
+        return not self._collects
+
     def init(self, key: jax.Array, policy: Policy) -> Any:
         """The method's state, a pytree of arrays that is checkpointed."""
         return None

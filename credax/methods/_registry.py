@@ -87,6 +87,10 @@ class Shuffled(Method):
     def needs_reference(self) -> bool:
         return self._inner.needs_reference
 
+    @property
+    def on_policy(self) -> bool:
+        return self._inner.on_policy
+
     def check(self, task: Task) -> None:
         self._inner.check(task)
 

@@ -1,6 +1,7 @@
 """The one transformer: pretrained weights, LoRA, sampling and scoring."""
 
 from credax.models._config import TransformerConfig
+from credax.models._engine import Engine
 from credax.models._lora import add_lora, merge_lora
 from credax.models._pretrained import load_pretrained, save_pretrained
 from credax.models._rope import Rope
@@ -11,6 +12,7 @@ from credax.models._transformer import Transformer
 
 __all__ = [
     "Cache",
+    "Engine",
     "Rope",
     "Sample",
     "StopRule",

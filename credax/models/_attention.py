@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 
-from credax._devices import split_rows
+from credax._devices import computes_in_bfloat16, split_rows
 
 # Finite, so that a padding token that may attend to nothing gives no NaN.
 _MASKED = -1e30
@@ -24,8 +25,10 @@ class KeyValues(NamedTuple):
     values: jax.Array
 
 
-def einsum(spec: str, x: jax.Array, y: jax.Array) -> jax.Array:
-    """Multiplies in the dtype of `x`, into float32."""
+def einsum(
+    spec: str, x: jax.Array, y: jax.Array, into: DTypeLike = jnp.float32
+) -> jax.Array:
+    """Multiplies in the dtype of `x`."""
     # Accelerators round float32 products to fewer bits unless told otherwise.
     precision = "highest" if x.dtype == jnp.float32 else None
     return jnp.einsum(
@@ -33,7 +36,7 @@ def einsum(spec: str, x: jax.Array, y: jax.Array) -> jax.Array:
         x,
         y.astype(x.dtype),
         precision=precision,
-        preferred_element_type="float32",
+        preferred_element_type=into,
     )
 
 
@@ -94,18 +97,29 @@ def attend_up_to(
     )
 
 
-def attend_fused(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
+def attend_fused(
+    q: jax.Array, seen: KeyValues, mask: jax.Array, *, causal: bool
+) -> jax.Array:
+    """`causal` promises that the mask hides later tokens, whose blocks are skipped."""
+
     def even(x: jax.Array) -> jax.Array:  # cuDNN's backward pass takes no odd length.
         return jnp.pad(x.swapaxes(1, 2), [(0, 0), (0, x.shape[2] % 2), (0, 0), (0, 0)])
 
     mask = jnp.pad(mask, [(0, 0), (0, mask.shape[1] % 2), (0, mask.shape[2] % 2)])
-    on_cudnn = jax.default_backend() == "gpu" and q.dtype == jnp.bfloat16
+    on_cudnn = q.dtype == jnp.bfloat16 and _has_flash_kernel(q.shape[-1])
     mixed = jax.nn.dot_product_attention(
         *split_rows((even(q), even(seen.keys), even(seen.values))),
         mask=split_rows(mask[:, None]),
+        is_causal=causal,
         implementation="cudnn" if on_cudnn else "xla",
     )
     return mixed[:, : q.shape[2]].swapaxes(1, 2)
+
+
+def _has_flash_kernel(head_dim: int) -> bool:
+    """cuDNN's needs an NVIDIA GPU from Ampere on, and takes only some heads."""
+    fits = head_dim % 8 == 0 and head_dim <= 128
+    return fits and jax.default_backend() == "gpu" and computes_in_bfloat16()
 
 
 def _grouped(q: jax.Array, keys: jax.Array) -> jax.Array:

@@ -32,8 +32,8 @@ class TransformerConfig:
         dtype: Of activations and the KV cache: `float32` or `bfloat16`. Norms, the
             softmax and the output head are always float32.
         remat: Whether to recompute each block in the backward pass, to save memory.
-        fused_attention: Whether passes without a KV cache, such as the loss's, use
-            JAX's own attention: cuDNN's flash kernel on an NVIDIA GPU in bfloat16.
+        fused_attention: Whether the loss and the engine's prompts use JAX's own
+            attention: cuDNN's flash kernel on an NVIDIA GPU in bfloat16.
     """
 
     vocab_size: int

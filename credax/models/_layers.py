@@ -1,31 +1,15 @@
 """The parts of a decoder block. Attributes are named as in Hugging Face checkpoints."""
 
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from credax._devices import device_count
-from credax.models._attention import (
-    KeyValues,
-    attend,
-    attend_causally,
-    attend_fused,
-    attend_up_to,
-    einsum,
-)
+from credax.models._attention import KeyValues, einsum
 from credax.models._config import TransformerConfig
+from credax.models._layouts import Layout
 from credax.models._rope import rotate
-
-
-class Layout(NamedTuple):
-    """Where `L` new tokens stand. A block gives outputs for the first `Q` of them."""
-
-    rotation: jax.Array
-    mask: jax.Array  # Which of the first `S` slots each one sees, `[B, Q, S]`.
-    slots: jax.Array | None  # Where each is cached, `[B, L]`.
-    reach: jax.Array | None  # If known, no token sees a slot from this one on.
 
 
 class Adapter(nnx.Module):
@@ -38,8 +22,8 @@ class Adapter(nnx.Module):
         self.b = nnx.LoRAParam(jnp.zeros((rank, outputs)))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        low = einsum("...i,ir->...r", x, self.a[...]).astype(x.dtype)
-        return self.scale * einsum("...r,ro->...o", low, self.b[...])
+        low = einsum("...i,ir->...r", x, self.a[...], x.dtype)
+        return self.scale * einsum("...r,ro->...o", low, self.b[...], x.dtype)
 
 
 class Linear(nnx.Module):
@@ -49,7 +33,8 @@ class Linear(nnx.Module):
         self.adapter: Adapter | None = nnx.data(None)
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        y = einsum("...i,io->...o", x, self.kernel[...])
+        # A float32 result would make the backward pass multiply in float32.
+        y = einsum("...i,io->...o", x, self.kernel[...], x.dtype)
         if self.bias is not None:
             y += self.bias[...]
         if self.adapter is not None:
@@ -84,38 +69,19 @@ class Attention(nnx.Module):
         self.k_norm = RMSNorm(*norm) if config.qk_norm else None
 
     def __call__(
-        self, x: jax.Array, layout: Layout, cache: KeyValues | None
-    ) -> tuple[jax.Array, KeyValues]:
-        batch, queries = layout.mask.shape[:2]
-
+        self, x: jax.Array, layout: Layout, cache: Any
+    ) -> tuple[jax.Array, Any]:
         def split(y: jax.Array) -> jax.Array:
             return y.reshape(*y.shape[:2], -1, self.head_dim).swapaxes(1, 2)
 
-        q = split(self.q_proj(x[:, :queries]))
-        k, v = split(self.k_proj(x)), split(self.v_proj(x))
+        q, k, v = split(self.q_proj(x)), split(self.k_proj(x)), split(self.v_proj(x))
         if self.q_norm is not None and self.k_norm is not None:
             q, k = self.q_norm(q), self.k_norm(k)
-        seen = KeyValues(rotate(k, layout.rotation), v)
-        if cache is not None and layout.slots is not None:
-            # Writing before reading lets XLA update the cache in place.
-            rows, heads = jnp.ogrid[:batch, : k.shape[1]]
-            index = rows[..., None], heads[..., None], layout.slots[:, None]
-            seen = jax.tree.map(
-                lambda old, new: old.at[index].set(new, mode="drop"), cache, seen
-            )
-        q = rotate(q, layout.rotation[..., :queries, :])
-        y = self._attend(q, seen, layout).astype(x.dtype)
-        return self.o_proj(y.swapaxes(1, 2).reshape(batch, queries, -1)), seen
-
-    @jax.named_scope("attention")
-    def _attend(self, q: jax.Array, seen: KeyValues, layout: Layout) -> jax.Array:
-        if layout.reach is not None:
-            return attend_up_to(layout.reach, q, seen, layout.mask)
-        if layout.slots is not None:
-            return attend(q, seen, layout.mask)
-        # cuDNN's kernel can be dealt out over devices by row, but not by token.
-        fused = self.fused and len(q) % device_count() == 0
-        return (attend_fused if fused else attend_causally)(q, seen, layout.mask)
+        q, k = rotate(q, layout.rotation), rotate(k, layout.rotation)
+        with jax.named_scope("attention"):
+            y, cache = layout.attend(q, KeyValues(k, v), cache, self.fused)
+        y = y.astype(x.dtype).swapaxes(1, 2).reshape(*x.shape[:2], -1)
+        return self.o_proj(y), cache
 
 
 class GatedMLP(nnx.Module):
@@ -136,8 +102,8 @@ class Block(nnx.Module):
         self.mlp = GatedMLP(config, rngs)
 
     def __call__(
-        self, x: jax.Array, layout: Layout, cache: KeyValues | None
-    ) -> tuple[jax.Array, KeyValues]:
-        attended, seen = self.self_attn(self.input_layernorm(x), layout, cache)
-        x = x[:, : attended.shape[1]] + attended
-        return x + self.mlp(self.post_attention_layernorm(x)), seen
+        self, x: jax.Array, layout: Layout, cache: Any
+    ) -> tuple[jax.Array, Any]:
+        attended, cache = self.self_attn(self.input_layernorm(x), layout, cache)
+        x += attended
+        return x + self.mlp(self.post_attention_layernorm(x)), cache

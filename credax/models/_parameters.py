@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from credax.models._transformer import Transformer
 # Arrays by plain names such as `layers/0/mlp/up_proj/kernel`. Checkpoints store these
 # names, which do not depend on Flax's internals.
 Params = dict[str, jax.Array]
+
+T = TypeVar("T")
 
 
 @jax.tree_util.register_dataclass
@@ -35,7 +37,7 @@ class Backbone:
 
 
 def split_model(
-    model: Transformer, *, head_only: bool = False
+    model: Transformer, *, head_only: bool = False, freeze_embeddings: bool = False
 ) -> tuple[Backbone, Params]:
     """Trains any score head, and the adapters or else everything; in float32."""
     graph, state = nnx.split(model)
@@ -44,6 +46,7 @@ def split_model(
     frozen, params = {}, {}
     for path, variable in variables.items():
         base = has_adapters and not isinstance(variable, nnx.LoRAParam)
+        base |= freeze_embeddings and path[0] in ("embed_tokens", "lm_head")
         if (base or head_only) and path[0] != "score":
             frozen[_name(path)] = variable[...]
         else:
@@ -53,7 +56,30 @@ def split_model(
 
 def with_own_copies(params: Params, roles: Collection[int]) -> Params:
     """Adds a copy of every array for each role, named like `role1/norm/weight`."""
-    return params | {f"role{r}/{name}": x for r in roles for name, x in params.items()}
+    return params | {
+        f"role{role}/{name}": x.copy() for role in roles for name, x in params.items()
+    }
+
+
+def narrowed(params: Params, dtype: str) -> Params:
+    """With the kernels in the dtype that they multiply in, which changes no output."""
+    return {
+        name: x.astype(dtype) if name.endswith("/kernel") else x
+        for name, x in params.items()
+    }
+
+
+def with_frozen(state: T, frozen: Params) -> T:
+    """Gives each `Backbone` in a method's state these arrays, so that it stores none."""
+
+    def is_backbone(node: Any) -> bool:
+        return isinstance(node, Backbone)
+
+    return jax.tree.map(
+        lambda x: dataclasses.replace(x, frozen=frozen) if is_backbone(x) else x,
+        state,
+        is_leaf=is_backbone,
+    )
 
 
 def owner(name: str) -> int | None:

@@ -108,8 +108,12 @@ def word_tokenizer(vocabulary: Sequence[str]) -> Tokenizer:
 
 
 def load_weights(
-    name_or_folder: str | os.PathLike[str], config: TransformerConfig
+    name_or_folder: str | os.PathLike[str],
+    config: TransformerConfig,
+    dtype: str | None = None,
 ) -> Transformer:
+    """The arrays have the `dtype`, by default that of the activations."""
+    dtype = dtype or config.dtype
     graph, shapes = nnx.split(
         nnx.eval_shape(lambda: Transformer(config, rngs=nnx.Rngs(0)))
     )
@@ -124,9 +128,7 @@ def load_weights(
                     f"{name_or_folder}: tensor {name} has shape {tensor.shape}, which "
                     "does not fit config.json"
                 )
-            loaded[path] = variable.replace(
-                put_weight(weight.astype(config.dtype, "C"))
-            )
+            loaded[path] = variable.replace(put_weight(weight.astype(dtype, "C")))
         elif name == "lm_head.weight":
             tied_copy = tensor
         elif not name.endswith("rotary_emb.inv_freq"):  # A constant, in older files.
@@ -138,7 +140,7 @@ def load_weights(
     model = nnx.merge(graph, nnx.from_flat_state(loaded))
     embedding = model.embed_tokens.weight[...]
     if tied_copy is not None and not jnp.array_equal(
-        tied_copy.astype(config.dtype), embedding
+        tied_copy.astype(dtype), embedding
     ):
         raise InputError(
             f"{name_or_folder}: tie_word_embeddings is set, but lm_head.weight differs "

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from credax._devices import split_rows
 from credax._options import check_range
 from credax.models._attention import KeyValues
+from credax.models._layouts import InRows
 from credax.models._stopping import STOPPED, StopRule
 from credax.models._transformer import Transformer, pick
 from credax.trajectory import Tokens
@@ -116,20 +118,13 @@ def sample(
     cache = catch_up(model, context.ids, jnp.where(alive, last, 0), cache, chunk_size)
     cache = cache._replace(length=jnp.where(alive, last, cache.length))
 
-    def draw(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+    def add_token(carry: tuple[Any, ...]) -> tuple[Any, ...]:
         place, alive, token, state, (ids, length), log_prob, cache = carry
         hidden, cache = _read(model, token[:, None], alive.astype(jnp.int32), cache)
-        log_probs = model.log_probs(
-            hidden[:, 0],
-            temperature=temperature or 1.0,
-            legal=None if legal is None else legal[:, place],
-        )
-        place_keys = jax.vmap(jax.random.fold_in, (0, None))(keys, place)
-        token = _argmax(_perturb(place_keys, log_probs) if temperature else log_probs)
+        allowed = None if legal is None else legal[:, place]
+        token, score = draw(keys, place, model, hidden[:, 0], allowed, temperature)
         ids = ids.at[:, place].set(jnp.where(alive, token, 0))
-        log_prob = log_prob.at[:, place].set(
-            jnp.where(alive, pick(log_probs, token), 0)
-        )
+        log_prob = log_prob.at[:, place].set(jnp.where(alive, score, 0))
         length += alive
         # A model may have more rows than its tokenizer has tokens.
         state = transitions.at[state, token].get(mode="fill", fill_value=0)
@@ -141,14 +136,10 @@ def sample(
     nothing = Tokens(jnp.zeros((rows, max_tokens), jnp.int32), zeros)
     *_, tokens, log_prob, cache = jax.lax.while_loop(
         lambda carry: (carry[0] < max_tokens) & carry[1].any(),
-        draw,
+        add_token,
         (0, alive, token, zeros, nothing, jnp.zeros((rows, max_tokens)), cache),
     )
     return Sample(tokens, log_prob, cache)
-
-
-# Uses up the cache that it is given, and writes the new one in its place.
-sample_in_place = jax.jit(sample, static_argnames=_STATIC, donate_argnames="cache")
 
 
 @functools.partial(jax.jit, static_argnames="chunk_size")
@@ -175,10 +166,27 @@ def _even_chunk(tokens: int) -> int:
     return math.ceil(tokens / passes)
 
 
-@jax.vmap
-def _perturb(key: jax.Array, log_probs: jax.Array) -> jax.Array:
-    """Adds Gumbel noise, so that the largest entry is a draw from the distribution."""
-    return log_probs + jax.random.gumbel(key, log_probs.shape, log_probs.dtype)
+def draw(
+    keys: jax.Array,
+    place: jax.Array,
+    model: Transformer,
+    hidden: jax.Array,
+    legal: jax.Array | None,
+    temperature: ArrayLike,
+) -> tuple[jax.Array, jax.Array]:
+    """Each row's token for a `place` of its action, and its log-probability."""
+    greedy = jnp.equal(temperature, 0)
+    log_probs = model.log_probs(
+        hidden, temperature=jnp.where(greedy, 1.0, temperature), legal=legal
+    )
+    # With Gumbel noise, the largest entry is a draw from the distribution.
+    noise = jax.vmap(
+        lambda key: jax.random.gumbel(
+            jax.random.fold_in(key, place), log_probs.shape[1:]
+        )
+    )(keys)
+    token = _argmax(log_probs + jnp.where(greedy, 0.0, noise))
+    return token, pick(log_probs, token)
 
 
 @jax.vmap
@@ -199,7 +207,6 @@ def _read(
     mask = jnp.arange(capacity) <= positions[..., None]
     slots = jnp.where(offsets < count[:, None], positions, capacity)
     reach = jnp.where(count > 0, cache.length + count, 0).max()
-    hidden, layers = model._run(
-        chunk, positions, mask, cache.layers, slots, reach=reach
-    )
+    layout = InRows(model._rotation(positions), mask, slots, reach)
+    hidden, layers = model._run(chunk, layout, cache.layers)
     return hidden, Cache(split_rows(layers), cache.length + count)

@@ -58,7 +58,10 @@ class StopRule(NamedTuple):
 
 def _byte_automaton(strings: list[bytes]) -> np.ndarray:
     """A state is the longest partial match so far; the last row keeps `STOPPED`."""
-    partial = sorted({b""} | {s[:n] for s in strings for n in range(len(s))}, key=len)
+    partial = sorted(
+        {b""} | {s[:n] for s in strings for n in range(len(s))},
+        key=lambda s: (len(s), s),
+    )
     table = np.full((len(partial) + 1, 256), STOPPED, np.int16)
     for state, prefix in enumerate(partial):
         for byte in range(256):

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike
 
-from credax._devices import split_rows
+from credax._devices import on_accelerator, split_rows
 from credax._options import InputError
 from credax.models._attention import KeyValues, einsum
 from credax.models._config import TransformerConfig
-from credax.models._layers import Block, Layout, RMSNorm
+from credax.models._layers import Block, RMSNorm
+from credax.models._layouts import Layout, Uncached
 from credax.models._rope import rotation
 
 
@@ -62,58 +63,45 @@ class Transformer(nnx.Module):
         real = jnp.ones(tokens.shape) if token_mask is None else token_mask
         real = jnp.asarray(real, bool)
         mask = jnp.tri(tokens.shape[1], dtype=bool) & real[:, None, :]
-        return self._run(jnp.where(real, tokens, 0), real.cumsum(-1) - 1, mask)[0]
+        layout = Uncached(self._rotation(real.cumsum(-1) - 1), mask)
+        return self._run(jnp.where(real, tokens, 0), layout)[0]
 
     def _run(
-        self,
-        tokens: jax.Array,
-        positions: jax.Array,
-        mask: jax.Array,
-        cache: list[KeyValues] | None = None,
-        slots: jax.Array | None = None,
-        outputs: int | None = None,
-        reach: jax.Array | None = None,
+        self, tokens: jax.Array, layout: Layout, cache: list[KeyValues] | None = None
     ) -> tuple[jax.Array, list[KeyValues]]:
-        """Reads tokens under an attention mask, for the sampler and the scorer.
-
-        Args:
-            tokens: Shape `[B, L]`.
-            positions: Shape `[B, L]`.
-            mask: Which of the first `S` cache slots each token sees, `[B, L, S]`;
-                without a cache, which of itself and the tokens before it.
-            cache: Each layer's keys and values.
-            slots: Where the tokens are cached, `[B, L]`. Past the end, they are not.
-            outputs: If given, only so many of the first tokens get a hidden state. In
-                the last layer the rest then cost only their keys and values.
-            reach: If given, the mask need not be read from this slot on.
-
-        Returns:
-            Final hidden states `[B, L, width]`, and the cache with the tokens in it.
-        """
-        config = self.config
-        run = _remat_block if config.remat else _run_block
-        angles = rotation(config.rope, positions, config.head_dim)
-        layout = Layout(angles, mask, slots, reach)
-        x = self.embed_tokens.weight[...][tokens].astype(config.dtype)
-        written = []
+        """Final hidden states `[B, L, width]`, and the cache with the tokens in it."""
+        run = _remat_block if self.config.remat else _run_block
+        x, written = self._embed(tokens), []
         for index, block in enumerate(self.layers):
-            if index == config.num_layers - 1:
-                layout = layout._replace(mask=mask[:, :outputs])
-            # The scorer has one row, whose tokens are then dealt out.
-            x = split_rows(x, axes=2)
             x, seen = run(block, x, layout, cache[index] if cache else None)
+            x = split_rows(x, axes=2)
             written.append(seen)
-        return self.norm(split_rows(x, axes=2).astype(jnp.float32)), written
+        return self._finish(x), written
+
+    def _rotation(self, positions: jax.Array) -> jax.Array:
+        return rotation(self.config.rope, positions, self.config.head_dim)
+
+    def _embed(self, tokens: jax.Array) -> jax.Array:
+        x = self.embed_tokens.weight[...][tokens].astype(self.config.dtype)
+        return split_rows(x, axes=2)
+
+    def _finish(self, x: jax.Array) -> jax.Array:
+        return self.norm(x.astype(jnp.float32))
 
     def logits(self, hidden: jax.Array) -> jax.Array:
         """The output head, in float32: `[..., width]` to `[..., V]`."""
         head = self.embed_tokens if self.lm_head is None else self.lm_head
         rows = hidden.astype(jnp.float32).reshape(-1, hidden.shape[-1])
-        # A CPU is twice as fast with the table on the left; the barriers keep it there.
-        barrier = jax.lax.optimization_barrier
         table = head.weight[...].astype(jnp.float32)
-        logits = barrier(einsum("vd,dn->vn", table, barrier(rows.T)))
-        return logits.T.reshape(*hidden.shape[:-1], -1)
+        if on_accelerator():
+            # The matrix units' float32 still has more bits than bfloat16 activations.
+            precision = "highest" if self.config.dtype == "float32" else "high"
+            logits = jnp.einsum("nd,vd->nv", rows, table, precision=precision)
+        else:
+            # Twice as fast with the table on the left; the barriers keep it there.
+            barrier = jax.lax.optimization_barrier
+            logits = barrier(barrier(einsum("vd,dn->vn", table, barrier(rows.T))).T)
+        return logits.reshape(*hidden.shape[:-1], -1)
 
     def head_scores(self, hidden: jax.Array) -> jax.Array:
         """The score head, in float32: `[..., width]` to `[...]`."""
@@ -126,7 +114,7 @@ class Transformer(nnx.Module):
         self,
         hidden: jax.Array,
         *,
-        temperature: float = 1.0,
+        temperature: ArrayLike = 1.0,
         legal: jax.Array | None = None,
     ) -> jax.Array:
         """Next-token log-probabilities `[..., V]`, for sampler, scorer and loss alike.

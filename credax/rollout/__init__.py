@@ -2,7 +2,7 @@
 
 from credax.rollout._coalitions import coalition_returns
 from credax.rollout._enumerated import Enumerated
-from credax.rollout._play import demonstrate, play
+from credax.rollout._groups import demonstrate, play
 from credax.rollout._policy import Policy
 from credax.rollout._probes import Probes
 from credax.rollout._tree import Tree

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from credax._devices import whole
-from credax.models import Cache, empty_cache
-from credax.models._sampling import catch_up, sample_in_place
+from credax.models import Cache, Engine, empty_cache, sample
+from credax.models._sampling import catch_up
 from credax.rollout._policy import Policy
 from credax.tasks import Task
 from credax.trajectory import Tokens
@@ -35,7 +36,7 @@ class Actor(Protocol):
 
 
 class PolicyActor(NamedTuple):
-    """Samples from a policy. Its memory is a KV cache for each context."""
+    """Samples from a policy, traceably. Its memory is a KV cache for each context."""
 
     policy: Policy
     task: Task
@@ -74,7 +75,7 @@ class PolicyActor(NamedTuple):
             theirs, cache = jnp.isin(view.context, own), memory[own[0]]
             for context in own[1:]:
                 cache = where(view.context == context, memory[context], cache)
-            result = sample_in_place(
+            result = sample(
                 view.keys,
                 model,
                 view.tokens,
@@ -93,8 +94,6 @@ class PolicyActor(NamedTuple):
                     else result.cache
                 )
             written = where(theirs, result[:2], written) if written else result[:2]
-        if not self.task.jittable:
-            written = whole(written)
         return memory, written[0], written[1]
 
     @property
@@ -102,6 +101,41 @@ class PolicyActor(NamedTuple):
         """About one turn's worth, so that short turns read little padding."""
         spec = self.task.spec
         return min(max(spec.max_length // spec.max_turns, 1), _MAX_CHUNK)
+
+
+class EngineActor(NamedTuple):
+    """Samples from a policy on the host. The engine remembers what it has read."""
+
+    engine: Engine
+    policy: Policy
+    task: Task
+
+    def start(self, episodes: int) -> None:
+        return None
+
+    def act(self, memory: None, view: View) -> tuple[None, Tokens, jax.Array]:
+        spec = self.task.spec
+        keys, context, (ids, length), legal, active = jax.device_get(
+            whole((jax.random.key_data(view.keys), *view[2:]))
+        )
+        shape = len(active), spec.max_action_tokens
+        action = Tokens(np.zeros(shape, np.int32), np.zeros(len(active), np.int32))
+        log_prob = np.zeros(shape, np.float32)
+        for model, own in self.policy._readers(spec.roles):
+            if not len(rows := np.flatnonzero(active & np.isin(context, own))):
+                continue
+            written, scores = self.engine.sample(
+                keys[rows],
+                model,
+                [ids[row, : length[row]] for row in rows],
+                np.minimum(spec.max_length - length[rows], spec.max_action_tokens),
+                temperature=self.policy.temperature,
+                stop=spec.stop,
+                legal=None if legal is None else legal[rows],
+            )
+            used = rows, slice(scores.shape[1])
+            action.ids[used], action.length[rows], log_prob[used] = *written, scores
+        return None, *jax.tree.map(jnp.asarray, (action, log_prob))
 
 
 class Demonstrator(NamedTuple):

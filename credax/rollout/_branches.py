@@ -8,21 +8,30 @@ import jax.numpy as jnp
 
 from credax._options import InputError
 from credax.rollout._actors import Actor, Demonstrator, PolicyActor
-from credax.rollout._play import Edits, Script, Start, play_and_remember
+from credax.rollout._generators import Generator, Pooled
+from credax.rollout._play import Edits, Script, Start, play_and_remember, play_episodes
 from credax.rollout._policy import Policy
 from credax.tasks import Task
 from credax.trajectory import Tokens, Trajectory
 
 
 def fork(
-    key: jax.Array, policy: Policy, task: Task, trajectory: Trajectory, turns: jax.Array
+    generator: Generator,
+    key: jax.Array,
+    policy: Policy,
+    task: Task,
+    trajectory: Trajectory,
+    turns: jax.Array,
 ) -> tuple[Trajectory, jax.Array]:
     """The forks `[B, G, F]`, and the tokens that the model read or wrote for them."""
     turns = jnp.broadcast_to(turns, (*trajectory.truncated.shape, turns.shape[-1]))
-    return _branch(policy, task, trajectory, turns, _keys(key, turns.shape), None)
+    return _branch(
+        generator, policy, task, trajectory, turns, _keys(key, turns.shape), None
+    )
 
 
 def replay(
+    generator: Generator,
     key: jax.Array,
     policy: Policy | None,
     task: Task,
@@ -63,7 +72,7 @@ def replay(
     changed |= jnp.take_along_axis(edits.silenced_roles, role, -1)
     turns = jnp.where(changed.any(-1), changed.argmax(-1), spec.max_turns)
     keys = jnp.broadcast_to(trajectory.rollout_key[..., None], shape)
-    return _branch(policy, task, trajectory, turns, keys, edits)
+    return _branch(generator, policy, task, trajectory, turns, keys, edits)
 
 
 def _keys(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -72,6 +81,7 @@ def _keys(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 
 
 def _branch(
+    generator: Generator,
     policy: Policy | None,
     task: Task,
     trajectory: Trajectory,
@@ -92,30 +102,46 @@ def _branch(
         (jnp.where(played, turns, spec.max_turns), keys, edits),
     )
 
+    in_team = policy is not None and max(spec.roles) > 0
+
+    def scripted(chunk: jax.Array) -> tuple[Start, Script]:
+        def source(field: Any) -> Any:
+            return jax.tree.map(lambda x: x[chunk // count], field)
+
+        return Start(
+            source(episodes.problem), source(episodes.reset_key), keys[chunk]
+        ), Script(
+            source(actions),
+            source(log_prob),
+            turns[chunk],
+            source(episodes.rollout_key),
+            jax.tree.map(lambda x: x[chunk], edits),
+            source(episodes) if in_team else None,
+        )
+
+    if isinstance(generator, Pooled):
+        start, script = scripted(jnp.arange(size * count))
+        if policy is None:
+            branches = play_episodes(Demonstrator(task), task, start, script=script)
+            read = jnp.int32(0)
+        else:
+            branches, read = generator.play(policy, task, start, script)
+        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), branches), read
+
     actor = Demonstrator(task) if policy is None else PolicyActor(policy, task)
     # In a team most contexts outlast a change, so their tokens are read only once.
-    team = actor if isinstance(actor, PolicyActor) and max(spec.roles) else None
+    team = actor if isinstance(actor, PolicyActor) and in_team else None
     if team:
         kept = _kept(episodes, turns.reshape(size, count), edits)
         caches = team.read(Tokens(episodes.tokens, kept.max(1)))
         kept = kept.reshape(size * count, -1)
 
     def play_chunk(chunk: jax.Array) -> tuple[Trajectory, jax.Array]:
-        def source(field: Any) -> Any:
-            return jax.tree.map(lambda x: x[chunk // count], field)
-
-        start = Start(source(episodes.problem), source(episodes.reset_key), keys[chunk])
-        script = Script(
-            source(actions),
-            source(log_prob),
-            turns[chunk],
-            source(episodes.rollout_key),
-            jax.tree.map(lambda x: x[chunk], edits),
-            source(episodes) if team else None,
-        )
+        start, script = scripted(chunk)
         player: Actor = actor
         if team:
-            pairs = zip(source(caches), kept[chunk].T, strict=True)
+            known = jax.tree.map(lambda x: x[chunk // count], caches)
+            pairs = zip(known, kept[chunk].T, strict=True)
             player = team._replace(known=[c._replace(length=n) for c, n in pairs])
         branches, memory = play_and_remember(player, task, start, script=script)
         if not team:
@@ -125,11 +151,7 @@ def _branch(
 
     # Chunks are as large as the batch. Those that branch alike skip the same turns.
     order = jnp.argsort(turns, stable=True)
-    chunks = order.reshape(count, size)
-    if task.jittable:
-        results = jax.lax.map(play_chunk, chunks)
-    else:
-        results = jax.tree.map(lambda *x: jnp.stack(x), *map(play_chunk, chunks))
+    results = jax.lax.map(play_chunk, order.reshape(count, size))
     places = jnp.divmod(jnp.argsort(order).reshape(shape), size)
     branches, read = (result[places] for result in results)
     shared = sum(cache.length.sum() for cache in caches) if team else 0

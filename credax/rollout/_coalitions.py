@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from credax.rollout._branches import replay
+from credax.rollout._generators import generator_for
 from credax.rollout._policy import Policy
 from credax.tasks import Task
 from credax.trajectory import Trajectory
@@ -25,7 +26,10 @@ def coalition_returns(
     Returns:
         The worth of each coalition, shape `[B, G, M]`.
     """
+    generator = generator_for(task, trajectory.truncated.size)
     silent = ~jnp.asarray(masks, bool)
     unused = jax.random.key(0)  # Nothing is redrawn.
-    replays, _ = replay(unused, policy, task, trajectory, False, silenced_roles=silent)
+    replays, _ = replay(
+        generator, unused, policy, task, trajectory, False, silenced_roles=silent
+    )
     return replays.returns

@@ -5,13 +5,14 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from credax.rollout._generators import Generator
 from credax.rollout._policy import Policy
-from credax.rollout._rescore import rescore_actions
 from credax.tasks import Task
 from credax.trajectory import PER_TOKEN, Tokens, Trajectory
 
 
 def hinted_log_prob(
+    generator: Generator,
     policy: Policy,
     task: Task,
     trajectory: Trajectory,
@@ -25,7 +26,7 @@ def hinted_log_prob(
     start = task.batched(task.reset)(episodes.reset_key, episodes.problem)
     prompts = task.batched(task.hint)(start.state, guides)
     hinted, shift = _with_prompt(episodes, prompts)
-    scores, read = rescore_actions(policy, task, hinted, wanted)
+    scores, read = generator.action_log_probs(policy, task, hinted, wanted)
     places = jnp.arange(episodes.tokens.shape[-1]) + shift[:, None, None]
     scores = jnp.take_along_axis(scores, places, -1, mode="clip")
     scores = jnp.where(episodes.action_mask, scores, 0.0)

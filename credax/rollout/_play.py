@@ -11,59 +11,12 @@ from jax.typing import ArrayLike
 
 from credax._arrays import as_key
 from credax._options import InputError, check_range
-from credax.rollout._actors import Actor, Demonstrator, PolicyActor, View, where
-from credax.rollout._policy import Policy
+from credax.rollout._actors import Actor, View, where
 from credax.rollout._transcript import Transcript
 from credax.tasks import Step, Task
 from credax.trajectory import Tokens, Trajectory
 
 _POLICY_STREAM, _TASK_STREAM = range(2)
-
-
-def play(
-    key: jax.Array,
-    policy: Policy,
-    task: Task,
-    problems: ArrayLike,
-    *,
-    group_size: int = 1,
-) -> Trajectory:
-    """Plays `group_size` episodes of each problem; jittable if the task is.
-
-    A group shares one reset key, so its episodes start alike. All later randomness
-    comes from each episode's own rollout key.
-
-    Args:
-        key: The source of all randomness.
-        policy: Who plays.
-        task: What is played.
-        problems: Indices into the task's pool, shape `[B]`. A task without a pool uses
-            only their number.
-        group_size: `G`.
-
-    Returns:
-        Episodes with leading axes `[B, G]`.
-    """
-    config, spec = policy.model.config, task.spec
-    if spec.vocab_size > config.vocab_size:
-        raise InputError(
-            f"the task has {spec.vocab_size} tokens, the model {config.vocab_size}"
-        )
-    return play_groups(key, PolicyActor(policy, task), task, problems, group_size)
-
-
-def demonstrate(
-    key: jax.Array, task: Task, problems: ArrayLike, *, group_size: int = 1
-) -> Trajectory:
-    """Plays the task's scripted demonstrator on each problem, giving `[B, G]`."""
-    return play_groups(key, Demonstrator(task), task, problems, group_size)
-
-
-def play_groups(
-    key: jax.Array, actor: Actor, task: Task, problems: ArrayLike, group_size: int
-) -> Trajectory:
-    flat = play_episodes(actor, task, group_starts(key, problems, group_size))
-    return jax.tree.map(lambda x: x.reshape(-1, group_size, *x.shape[1:]), flat)
 
 
 def group_starts(key: jax.Array, problems: ArrayLike, group_size: int) -> "Start":

@@ -12,15 +12,10 @@ from credax._processes import once
 from credax.judges import Criterion, ExactJudge, Judge, Verdicts
 from credax.rollout._branches import fork, replay
 from credax.rollout._counterfactuals import answer_context
+from credax.rollout._generators import Generator, generator_for
+from credax.rollout._groups import play_on
 from credax.rollout._hints import hinted_log_prob
-from credax.rollout._play import play
 from credax.rollout._policy import Policy
-from credax.rollout._rescore import (
-    next_token_probs,
-    rescore_actions,
-    rescore_in_chunks,
-    rescore_on_tree,
-)
 from credax.tasks import Gold, Task
 from credax.trajectory import Tokens, Trajectory
 
@@ -38,6 +33,8 @@ class Probes:
         group_size: The configured rollouts per problem, `G`.
         tokens: The model tokens spent so far, by probe.
         judge_counts: The judge's calls and failures so far.
+        generator: Runs the model. On the host it keeps what it has read, so a probe
+            reads only what is new.
     """
 
     def __init__(
@@ -49,6 +46,7 @@ class Probes:
         group_size: int,
         judge: Judge | None = None,
         reference: Policy | None = None,
+        generator: Generator | None = None,
     ):
         self.policy = policy
         self.task = task
@@ -58,12 +56,17 @@ class Probes:
         self.judge_counts: dict[str, jax.Array] = {}
         self._judge = judge or ExactJudge()
         self._reference = reference
+        self.generator = generator or generator_for(
+            task, self.problems.size * group_size
+        )
 
     def play(self, key: jax.Array, *, group_size: int | None = None) -> Trajectory:
         """Plays a group of episodes for each problem, giving `[B, G]`."""
         size = self.group_size if group_size is None else group_size
-        trajectory = play(key, self.policy, self.task, self.problems, group_size=size)
-        self.spend("play", trajectory.token_mask.sum())
+        trajectory, read = play_on(
+            self.generator, key, self.policy, self.task, self.problems, size
+        )
+        self.spend("play", read)
         return trajectory
 
     def play_each(
@@ -79,17 +82,16 @@ class Probes:
         exists at a time.
         """
 
-        def column(number: jax.Array) -> Trajectory:
-            return play(key, make_policy(number), self.task, self.problems)
+        def column(
+            number: jax.Array, generator: Generator
+        ) -> tuple[Trajectory, jax.Array]:
+            return play_on(
+                generator, key, make_policy(number), self.task, self.problems
+            )
 
-        numbers = jnp.arange(self.group_size)
-        if self.task.jittable:
-            columns = jax.lax.map(column, numbers, batch_size=at_once)
-        else:
-            columns = jax.tree.map(lambda *x: jnp.stack(x), *map(column, numbers))
-        trajectory = jax.tree.map(lambda x: x[:, :, 0].swapaxes(0, 1), columns)
-        self.spend("play", trajectory.token_mask.sum())
-        return trajectory
+        columns, read = self.generator.play_each(column, self.group_size, at_once)
+        self.spend("play", read.sum())
+        return jax.tree.map(lambda x: x[:, :, 0].swapaxes(0, 1), columns)
 
     def fork(
         self, key: jax.Array, trajectory: Trajectory, turns: ArrayLike
@@ -106,7 +108,9 @@ class Probes:
             Whole episodes, `[B, G, F]`. Their `rollout_key` holds only from the fork
             on, so forking a fork would give its earlier turns other luck.
         """
-        forks, read = fork(key, self.policy, self.task, trajectory, jnp.asarray(turns))
+        forks, read = fork(
+            self.generator, key, self.policy, self.task, trajectory, jnp.asarray(turns)
+        )
         self.spend("fork", read)
         return forks
 
@@ -141,6 +145,7 @@ class Probes:
             Whole episodes, `[B, G, M]`.
         """
         replays, read = replay(
+            self.generator,
             key,
             self.policy,
             self.task,
@@ -215,8 +220,9 @@ class Probes:
             return Tokens(ids, jnp.broadcast_to(tokens.length, shape).ravel())
 
         wanted = jnp.broadcast_to(jnp.asarray(where, bool), shape).ravel()
-        scorer = rescore_in_chunks if self.task.jittable else rescore_on_tree
-        scores, read = scorer(model, rows(contexts), rows(targets), wanted)
+        scores, read = self.generator.score(
+            model, rows(contexts), rows(targets), wanted
+        )
         self.spend("rescore", read)
         return jax.lax.stop_gradient(scores).reshape(shape)
 
@@ -274,7 +280,7 @@ class Probes:
         """
         wanted = jnp.broadcast_to(jnp.asarray(where, bool), trajectory.truncated.shape)
         scores, read = hinted_log_prob(
-            self.policy, self.task, trajectory, guides, wanted
+            self.generator, self.policy, self.task, trajectory, guides, wanted
         )
         self.spend("rescore", read)
         return scores
@@ -303,10 +309,10 @@ class Probes:
             lambda x: x.reshape(-1, *x.shape[len(batch) :]), (contexts, legal)
         )
         model, temperature = self.policy.model_of(role), self.policy.temperature or 1.0
-        probs = next_token_probs(
+        probs, read = self.generator.next_token_probs(
             model, rows, allowed, jnp.asarray(options), temperature
         )
-        self.spend("rescore", rows.length.sum())
+        self.spend("rescore", read)
         return probs.reshape(*batch, -1)
 
     def reference_log_prob(
@@ -319,7 +325,9 @@ class Probes:
         """
         wanted = jnp.broadcast_to(jnp.asarray(where, bool), trajectory.truncated.shape)
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (trajectory, wanted))
-        scores, read = rescore_actions(self._reference or self.policy, self.task, *rows)
+        scores, read = self.generator.action_log_probs(
+            self._reference or self.policy, self.task, *rows
+        )
         self.spend("rescore", read)
         return scores.reshape(trajectory.tokens.shape)
 

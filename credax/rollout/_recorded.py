@@ -6,10 +6,10 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from credax.rollout._actors import PolicyActor, where
-from credax.rollout._play import Script, Start, group_starts, play_episodes
+from credax.rollout._actors import where
+from credax.rollout._groups import in_groups
+from credax.rollout._play import Script, Start, group_starts
 from credax.rollout._probes import Probes
-from credax.rollout._rescore import rescore_actions
 from credax.tasks import Spec
 from credax.trajectory import Tokens, Trajectory
 
@@ -57,9 +57,10 @@ def play_or_repeat(
         repeated * task.spec.max_turns,
         start.rollout_key,
     )
-    played = play_episodes(PolicyActor(policy, task), task, start, script=script)
-    scores, read = rescore_actions(policy, task, played, repeated)
-    probes.spend("play", played.token_mask.sum() - read)
+    played, written = probes.generator.play(policy, task, start, script)
+    scores, read = probes.generator.action_log_probs(policy, task, played, repeated)
+    probes.spend("play", written)
     probes.spend("rescore", read)
-    played = dataclasses.replace(played, log_prob=played.log_prob + scores)
-    return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), played)
+    return in_groups(
+        dataclasses.replace(played, log_prob=played.log_prob + scores), size
+    )

@@ -15,7 +15,7 @@ from credax.games import (
     shapley_plan,
 )
 from credax.models._prefix_tree import build_tree
-from credax.models._scoring import score_and_count
+from credax.models._scoring import score_on, scoring_engine
 from credax.traces._episode import Episode
 from credax.traces._layout import Layout, Pair, lay_out
 from credax.traces._model import Model
@@ -48,7 +48,7 @@ class Likelihood(Scorer):
     def cost(self, episode: Episode) -> Cost:
         game = self._game(episode)
         sequences = [np.concatenate(pair)[:-1] for pair in game.pairs]
-        tree = build_tree(sequences, [0] * len(sequences))
+        tree = build_tree(sequences)
         return Cost(len(tree.tokens), max(map(len, sequences)), game.layout.flags)
 
     def score(self, episode: Episode, longest: int) -> Verdict:
@@ -57,9 +57,8 @@ class Likelihood(Scorer):
         # Each is a prefix of one of the pairs, so the model reads nothing more.
         pairs += [layout.action_without(*link) for link in links]
         contexts, targets = zip(*pairs, strict=True)
-        scores, _ = score_and_count(
-            self._model.transformer, contexts, targets, longest=longest
-        )
+        model = self._model.transformer
+        scores = score_on(scoring_engine(longest), model, contexts, targets)
         worth, later = np.split(np.asarray(scores, float), [len(pairs) - len(links)])
         signs = [reading.sign for reading in layout.readings]
         worth = worth.reshape(-1, len(signs)) @ signs

@@ -12,6 +12,8 @@ from credax.losses._aggregation import AGGREGATIONS
 from credax.losses._policy import KL_ESTIMATORS, RATIOS
 from credax.models._config import DTYPES
 
+AUTO = "auto"
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
@@ -25,16 +27,17 @@ class ModelConfig:
     mlp_width: int = 128
     lora_rank: int = 0
     lora_alpha: float | None = None
-    dtype: str = "float32"
-    remat: bool = False
+    dtype: str = AUTO
+    remat: bool | None = None
     score_head: bool = False
     head_only: bool = False
-    fused_attention: bool = False
+    freeze_embeddings: bool = False
+    fused_attention: bool | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, "model.", width=2, num_layers=1, mlp_width=1, lora_rank=0)
         check_fields(self, "model.", num_heads=1, num_kv_heads=1)
-        check_choice("model.dtype", self.dtype, DTYPES)
+        check_choice("model.dtype", self.dtype, (AUTO, *DTYPES))
         if self.lora_alpha is not None:
             check_range("model.lora_alpha", self.lora_alpha, 0, strict=True)
         if self.width % (2 * self.num_heads):
@@ -44,6 +47,8 @@ class ModelConfig:
             )
         if self.lora_rank and not self.pretrained:
             raise InputError("model.lora_rank needs a model.pretrained to adapt")
+        if self.freeze_embeddings and not self.pretrained:
+            raise InputError("model.freeze_embeddings needs a model.pretrained")
         if self.head_only and (
             self.lora_rank or not (self.pretrained and self.score_head)
         ):

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from credax._devices import whole
-from credax.rollout import Policy, Probes, coalition_returns, play
+from credax.rollout import Policy, Probes
+from credax.rollout._generators import generator_for
 from credax.training._experiment import Experiment, Stream
-from credax.training._update._learner import jit_if_possible
+from credax.training._memory import evaluated_together
 from credax.training._update._objectives import Metrics
 from credax.trajectory import Trajectory
 
@@ -48,22 +49,24 @@ def make_evaluator(
     episodes = min(config.episodes, task.spec.num_problems or config.episodes)
     batches = -(-episodes // config.batch_size)
     size = -(-episodes // batches)
+    on_host, together = experiment.on_host, evaluated_together(experiment.config)
 
     def measure(policy: Policy, key: jax.Array, problems: jax.Array) -> Metrics:
         policy = dataclasses.replace(policy, temperature=config.temperature)
-        probes = Probes(policy, task, problems, group_size=1)
+        generator = generator_for(task, together, on_host=on_host)
+        probes = Probes(policy, task, problems, group_size=1, generator=generator)
         if (own := experiment.method.evaluate(key, probes)) is not None:
             return own
-        played = play(key, policy, task, problems)
+        played = probes.play(key)
         metrics, names = episode_metrics(played), task.role_names
         if config.agents:
-            others = ~jnp.eye(len(names), dtype=bool)
-            without = coalition_returns(policy, task, played, others)
+            alone = jnp.eye(len(names), dtype=bool)
+            without = probes.replay(key, played, silenced_roles=alone).returns
             for role, name in enumerate(names):
                 metrics[f"adds/{name}"] = played.returns - without[..., role]
         return metrics
 
-    compiled = jit_if_possible(task, measure)
+    compiled = measure if on_host else jax.jit(measure)
 
     def evaluate(
         policy: Policy, seeded: Experiment = experiment

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from credax._devices import split_weights
+from credax._devices import computes_in_bfloat16, on_accelerator, split_weights
 from credax._functions import with_names
 from credax._options import (
     InputError,
@@ -45,8 +45,8 @@ from credax.tasks import (
     TextTask,
     Tools,
 )
-from credax.training._config import Config, RolesConfig
-from credax.training._memory import check_memory
+from credax.training._config import AUTO, Config, RolesConfig
+from credax.training._memory import Footprint, check_memory, footprint, is_large
 from credax.training._mesh import check_mesh, on_mesh
 from credax.training._update._roles import check_roles
 
@@ -135,28 +135,66 @@ class Experiment:
         pretrained = self.config.model.pretrained
         return load_tokenizer(pretrained) if pretrained else None
 
-    @functools.cached_property
+    @property
     def architecture(self) -> TransformerConfig:
+        """What the config leaves open is on for a pretrained model on an accelerator."""
+        options = self.config.model
+        large = bool(options.pretrained) and on_accelerator()
+        best = "bfloat16" if large and computes_in_bfloat16() else "float32"
+        dtype, fused = (
+            best if options.dtype == AUTO else options.dtype,
+            options.fused_attention,
+        )
+        return dataclasses.replace(
+            self._shape,
+            dtype=dtype,
+            remat=large if options.remat is None else options.remat,
+            fused_attention=large and dtype == "bfloat16" if fused is None else fused,
+        )
+
+    def settle_dtype(self, stored: str = AUTO) -> None:
+        """Names the dtype in the config: as given, else as stored, else the device's."""
+
+        def set_dtype(dtype: str) -> None:
+            model = dataclasses.replace(self.config.model, dtype=dtype)
+            self.config = dataclasses.replace(self.config, model=model)
+
+        if self.config.model.dtype == AUTO:
+            set_dtype(stored)
+        if self.config.model.dtype == AUTO:
+            set_dtype(self.architecture.dtype)
+
+    @property
+    def on_host(self) -> bool:
+        """Whether the run goes through the engine, and is not compiled whole."""
+        task = self.task
+        return not task.jittable or is_large(self.config, self.architecture, task.spec)
+
+    def footprint(self, **held: Any) -> Footprint:
+        return footprint(
+            self.config,
+            self.architecture,
+            self.task.spec,
+            on_host=self.on_host,
+            backward=not self.method._estimates_gradient,
+            **held,
+        )
+
+    @functools.cached_property
+    def _shape(self) -> TransformerConfig:
         options = self.config.model
         if options.pretrained:
-            shape = load_config(options.pretrained)
-        else:
-            spec = self.task.spec
-            shape = TransformerConfig(
-                vocab_size=spec.vocab_size,
-                width=options.width,
-                num_layers=options.num_layers,
-                num_heads=options.num_heads,
-                num_kv_heads=options.num_kv_heads,
-                head_dim=options.width // options.num_heads,
-                mlp_width=options.mlp_width,
-                max_positions=max(TransformerConfig.max_positions, 2 * spec.max_length),
-            )
-        return dataclasses.replace(
-            shape,
-            dtype=options.dtype,
-            remat=options.remat,
-            fused_attention=options.fused_attention,
+            return load_config(options.pretrained)
+        spec = self.task.spec
+        return TransformerConfig(
+            vocab_size=spec.vocab_size,
+            width=options.width,
+            num_layers=options.num_layers,
+            num_heads=options.num_heads,
+            num_kv_heads=options.num_kv_heads,
+            head_dim=options.width // options.num_heads,
+            mlp_width=options.mlp_width,
+            max_positions=max(TransformerConfig.max_positions, 2 * spec.max_length),
         )
 
     def check(self) -> None:
@@ -198,7 +236,7 @@ class Experiment:
                 f"{shape.max_positions} and {shape.vocab_size}"
             )
         check_mesh(config)
-        check_memory(config, shape, spec, backward=not method._estimates_gradient)
+        check_memory(self.footprint())
         self.config = dataclasses.replace(
             config,
             task_options=_options(task),
@@ -273,7 +311,10 @@ class Experiment:
         """The model as it is before any training."""
         options, key = self.config.model, self.key(Stream.MODEL)
         if options.pretrained:
-            model = load_weights(options.pretrained, self.architecture)
+            # Weights that are trained are not rounded on the way.
+            frozen = options.lora_rank or options.head_only
+            dtype = None if frozen else "float32"
+            model = load_weights(options.pretrained, self.architecture, dtype)
         else:
             model = Transformer(self.architecture, rngs=nnx.Rngs(key))
         if options.lora_rank:
@@ -282,7 +323,13 @@ class Experiment:
             )
         if options.score_head:
             model = with_score_head(model)
-        return split_weights(split_model(model, head_only=options.head_only))
+        return split_weights(
+            split_model(
+                model,
+                head_only=options.head_only,
+                freeze_embeddings=options.freeze_embeddings,
+            )
+        )
 
 
 def _check_update(config: Config, method: Method) -> None:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import jax
 
+from credax._compilation import keep_compiled_programs
+from credax._devices import device_bytes
 from credax._options import InputError
 from credax._processes import is_first, once
 from credax.judges._language_model import describe_failures
@@ -19,11 +21,16 @@ from credax.training._mesh import on_mesh
 from credax.training._pool import PoolFilter
 from credax.training._progress import Progress
 from credax.training._run import Run
-from credax.training._storage._checkpoints import Checkpoints
+from credax.training._storage._checkpoints import Checkpoints, shapes_of
 from credax.training._storage._metrics import MetricsLog
 from credax.training._storage._workdir import Workdir, default_workdir
-from credax.training._update._learner import check_progress
-from credax.training._update._trainer import Trainer, TrainState
+from credax.training._update._optimizer import check_progress
+from credax.training._update._trainer import (
+    Trainer,
+    TrainState,
+    init_method,
+    keeps_reference,
+)
 from credax.training._warm_start import cache_folder, warm_start
 
 
@@ -37,12 +44,13 @@ def train(
     """Trains a policy, or carries on with the run that `workdir` holds.
 
     Args:
-        config: What to train. Only `steps`, `checkpoint_every`, `mesh` and how servers
-            are reached may differ from the config of a run that is resumed.
+        config: What to train. Only `steps`, `checkpoint_every`, `mesh`, how servers
+            are reached and what changes only speed or memory may differ from the config
+            of a run that is resumed.
         workdir: For the config, metrics and checkpoints; by default a folder under
             `runs/` that is named after the config.
-        cache_dir: Where warm starts are shared between runs; by default
-            `$CREDAX_CACHE`, or else `~/.cache/credax`.
+        cache_dir: Where warm starts and compiled programs are shared between runs; by
+            default `$CREDAX_CACHE`, or else `~/.cache/credax`.
         quiet: Whether to hide progress.
 
     Raises:
@@ -57,7 +65,9 @@ def train(
             workdir = once(lambda: default_workdir(config, defaults))
         folder = Workdir(workdir)
         folder.check_config(config, defaults)
-        cache = cache_folder(cache_dir, config.warm_start)
+        experiment.settle_dtype(folder.dtype)
+        config, cache = experiment.config, cache_folder(cache_dir, config.warm_start)
+        keep_compiled_programs(cache)
         experiment.connect()
         backbone, params = experiment.load_model()
         done = _claim(folder, experiment, backbone, held)
@@ -70,9 +80,9 @@ def train(
             next_step = 0 if done is None else done + 1
             log = MetricsLog(folder.metrics, folder.tensorboard, next_step)
             held.enter_context(log)
-        loop = _Loop(experiment, backbone, checkpoints, log, progress)
-        state = loop.begin(params, cache) if done is None else loop.resume(params, done)
+        loop = _Loop(experiment, backbone, params, checkpoints, log, progress)
         del params  # Under full fine-tuning, a whole copy of the model.
+        state = loop.begin(cache) if done is None else loop.resume(done)
         for step in progress.track("updates", done or 0, config.steps):
             try:
                 state = loop.advance(state, step)
@@ -111,21 +121,27 @@ class _Loop:
         self,
         experiment: Experiment,
         backbone: Backbone,
+        params: Params,
         checkpoints: Checkpoints,
         log: MetricsLog | None,
         progress: Progress,
     ):
         self.experiment, self.config = experiment, experiment.config
-        self.backbone = backbone
+        self.backbone, self._loaded = backbone, params
         self.checkpoints, self.log, self.progress = checkpoints, log, progress
         self.trainer = Trainer(
-            self.config, experiment.task, experiment.method, experiment.judge
+            self.config,
+            experiment.task,
+            experiment.method,
+            experiment.judge,
+            on_host=experiment.on_host,
         )
         self.evaluator = make_evaluator(experiment)
+        self._announce_memory()
 
-    def begin(self, params: Params, cache: Path) -> TrainState:
+    def begin(self, cache: Path) -> TrainState:
         """Step 0: the warm start, with an evaluation on either side."""
-        metrics = {}
+        metrics, params, self._loaded = {}, self._loaded, {}
         if self.config.warm_start.steps:
             metrics = self._evaluate(
                 params, "before_warm_start", "before the warm start"
@@ -143,9 +159,10 @@ class _Loop:
         self._finish(state, 0, metrics, {})
         return state
 
-    def resume(self, params: Params, step: int) -> TrainState:
+    def resume(self, step: int) -> TrainState:
         self.progress.say(f"resuming from step {step}")
-        return self.checkpoints.restore(step, self._init(params))
+        shapes, self._loaded = shapes_of(self._init(self._loaded)), {}
+        return self.checkpoints.restore(step, shapes)
 
     def advance(self, state: TrainState, step: int) -> TrainState:
         start = time.perf_counter()
@@ -170,6 +187,19 @@ class _Loop:
             if self.log:
                 self.log.sync()
             self.checkpoints.save(step, state)
+
+    def _announce_memory(self) -> None:
+        experiment, policy = self.experiment, policy_of(self.backbone, self._loaded)
+        key, method = experiment.key(Stream.METHOD), experiment.method
+        state = jax.tree.leaves(init_method(key, method, policy))
+        needs = experiment.footprint(
+            reference=keeps_reference(self.config, method),
+            method_bytes=sum(x.size * x.dtype.itemsize for x in state),
+        )
+        self.progress.say(
+            f"estimated peak memory: {needs.peak / 1e9:.1f} GB of the device's "
+            f"{device_bytes() / 1e9:.0f} GB"
+        )
 
     def _init(self, params: Params) -> TrainState:
         return self.trainer.init(

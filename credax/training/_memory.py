@@ -1,53 +1,98 @@
-"""Refuses sizes that cannot fit, before anything is allocated."""
+"""What a run holds on a device, from shapes alone, so that it is known beforehand."""
 
-import os
+from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
+from credax._devices import device_bytes, on_accelerator
 from credax._options import InputError
-from credax.models import TransformerConfig
+from credax.models import Engine, TransformerConfig
+from credax.models._engine import kv_bytes
+from credax.models._packs import pack_limit, product_bytes, recomputes
+from credax.models._sizes import sizes
 from credax.tasks import Spec
 from credax.training._config import Config
 from credax.training._mesh import mesh_shape
-from credax.training._update._objectives import action_limit
+
+_LARGEST_PADDED_PASS = 2e9
+_PROCESS = 1.0e9  # Python, JAX and compiled programs, which on a CPU share the memory.
+_PER_TOKEN = 64  # A trajectory, its credit and what the loss is given.
 
 
-def check_memory(
-    config: Config, model: TransformerConfig, spec: Spec, *, backward: bool = True
-) -> None:
-    """Compares lower bounds with the device's memory, so passing promises nothing."""
-    data, fsdp = mesh_shape(config.mesh)
-    itemsize = jnp.dtype(model.dtype).itemsize
-    heads = 2 * (model.num_heads + model.num_kv_heads) * model.head_dim
-    per_width = model.vocab_size + model.num_layers * (heads + 3 * model.mlp_width)
-    # A trained weight is float32, and has a gradient; with Adam, two moments too.
-    trained = (16 if backward else 8) * (1 + len(config.roles.apart))
-    frozen = config.model.lora_rank or config.model.head_only
-    weights = model.width * per_width * (itemsize if frozen else trained) / fsdp
-    per_token = 2 * model.num_layers * model.num_kv_heads * model.head_dim * itemsize
-    cache = len(spec.roles) * spec.max_length * per_token / (data * fsdp)
-    # What the backward pass keeps of one episode: each block's input, and the logits.
-    kept = spec.max_length * model.num_layers * model.width * itemsize
-    kept += action_limit(spec) * model.vocab_size * 4
+class Footprint(NamedTuple):
+    """Bytes on one device. Sampling and the gradient take turns."""
 
-    # Without a backward pass, the members of a group may play one by one.
-    rollouts = config.batch_size * (config.group_size if backward else 1)
-    examples = config.warm_start.batch_size if config.warm_start.steps else 0
-    largest = max(rollouts * backward, examples)
-    at_once = min(config.micro_batch_size or largest, -(-largest // (data * fsdp)))
-    evaluated = min(config.eval.batch_size, config.eval.episodes)
-    needs = {
-        "the model": weights,
-        f"batch_size{' * group_size' * backward} = {rollouts}": weights
-        + rollouts * cache,
-        f"eval.batch_size = {evaluated}": weights + evaluated * cache,
-        f"warm_start.batch_size = {examples}": examples * spec.max_length * 16,
-        f"a gradient of {at_once} episodes (see micro_batch_size)": weights
-        + at_once * kept,
+    state: float  # Weights, the optimiser's moments, the KL reference.
+    episodes: float
+    sampling: float
+    gradient: float
+
+    @property
+    def peak(self) -> float:
+        return self.state + self.episodes + max(self.sampling, self.gradient)
+
+
+def is_large(config: Config, model: TransformerConfig, spec: Spec) -> bool:
+    """Whether a token task should run as text does, for the sake of memory."""
+    return _padded_bytes(config, model, spec) > _LARGEST_PADDED_PASS
+
+
+def evaluated_together(config: Config) -> int:
+    """The episodes that evaluation's pool is sized for: training's, unless too few."""
+    most = min(config.eval.batch_size, config.eval.episodes, sizes().rows // 2)
+    return max(config.batch_size * config.group_size, most)
+
+
+def footprint(
+    config: Config,
+    model: TransformerConfig,
+    spec: Spec,
+    *,
+    on_host: bool,
+    backward: bool = True,
+    reference: bool = False,
+    method_bytes: int = 0,
+) -> Footprint:
+    """For episodes of full length. `method_bytes` is the size of the method's state."""
+    options, fsdp = config.model, mesh_shape(config.mesh)[1]
+    narrow = jnp.dtype(model.dtype).itemsize
+    tables, kernels, adapters = _weights(model, options.lora_rank)
+    if options.lora_rank or options.head_only:
+        frozen, trained, copied = narrow * (tables + kernels), adapters, 0
+    else:
+        frozen, copied = 4 * tables * options.freeze_embeddings, kernels
+        trained = kernels + tables * (not options.freeze_embeddings)
+    copies = 1 + len(config.roles.apart)
+    state = frozen + copies * trained * (12 if backward else 4) + method_bytes
+    state += reference * copies * (4 * trained - (4 - narrow) * copied)
+
+    rollouts = config.batch_size * config.group_size
+    examples = config.warm_start.batch_size * bool(config.warm_start.steps)
+    tokens = len(spec.roles) * spec.max_length
+    episodes = max(rollouts, examples) * tokens * _PER_TOKEN
+    # A critic's step makes its state anew, beside a gradient and an update.
+    gradient = max(4 * copies * trained + method_bytes, 5 / 3 * method_bytes) / fsdp
+    if on_host:
+        slots = Engine(evaluated_together(config) * tokens).pool_size(model)
+        sampling = max(slots, spec.max_length) * kv_bytes(model)
+        sampling += (narrow < 4) * copies * copied * narrow / fsdp
+        sampling += _head_bytes(model, sizes().rows)
+        gradient += backward * _pack_bytes(model, spec)
+    else:
+        sampling = max(rollouts, config.eval.batch_size) * tokens * kv_bytes(model)
+        gradient += backward * _padded_bytes(config, model, spec)
+    process = 0 if on_accelerator() else _PROCESS
+    return Footprint(state / fsdp + process, episodes, sampling, gradient)
+
+
+def check_memory(needs: Footprint) -> None:
+    """Refuses only what cannot fit, since the peak is an estimate."""
+    available = device_bytes()
+    causes = {
+        "the model with its optimiser (see model.lora_rank and mesh.fsdp)": needs.state,
+        "keeping the episodes of batch_size * group_size, or of warm_start.batch_size,": needs.episodes,
     }
-    available = _device_bytes()
-    for cause, size in needs.items():
+    for cause, size in causes.items():
         if size > available:
             raise InputError(
                 f"{cause} needs over {size / 1e9:,.0f} GB of memory, but the "
@@ -55,7 +100,41 @@ def check_memory(
             )
 
 
-def _device_bytes() -> int:
-    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def _weights(model: TransformerConfig, rank: int) -> tuple[int, int, int]:
+    """The numbers in the embeddings and head, in the kernels, and in their adapters."""
+    queries, keys = (n * model.head_dim for n in (model.num_heads, model.num_kv_heads))
+    outputs = model.num_layers * (2 * queries + 2 * keys + 3 * model.mlp_width)
+    tables = model.vocab_size * model.width * (1 if model.tied_head else 2)
+    adapters = rank * (outputs + 7 * model.num_layers * model.width)
+    return tables, model.width * outputs, adapters
+
+
+def _pack_bytes(model: TransformerConfig, spec: Spec) -> float:
+    """What is kept of every layer, and the most that a backward program adds."""
+    width, narrow = pack_limit(spec.max_length), jnp.dtype(model.dtype).itemsize
+    kept = model.num_layers * model.width * narrow
+    if not recomputes(model, width):
+        kept = product_bytes(model)
+    layer = width * _working_bytes(model, width)
+    tokens = max(width, len(spec.roles) * spec.max_length)
+    return tokens * kept + max(layer, _head_bytes(model, sizes().head))
+
+
+def _head_bytes(model: TransformerConfig, rows: int) -> float:
+    return 4 * model.vocab_size * (model.width + 3 * rows)
+
+
+def _working_bytes(model: TransformerConfig, keys: int) -> float:
+    """Of one token in one layer's backward pass."""
+    attention = 1 if model.fused_attention else model.num_heads
+    numbers = 6 * model.mlp_width + 10 * model.width + 2 * attention * keys
+    return numbers * jnp.dtype(model.dtype).itemsize
+
+
+def _padded_bytes(config: Config, model: TransformerConfig, spec: Spec) -> float:
+    examples = config.warm_start.batch_size * bool(config.warm_start.steps)
+    episodes = max(config.batch_size * config.group_size, examples)
+    token = model.num_layers * _working_bytes(model, spec.max_length)
+    token += 12 * model.vocab_size
+    data, fsdp = mesh_shape(config.mesh)
+    return episodes * len(spec.roles) * spec.max_length * token / (data * fsdp)

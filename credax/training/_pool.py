@@ -8,14 +8,13 @@ from credax._devices import whole
 from credax._options import InputError
 from credax.models._parameters import Backbone
 from credax.training._progress import Progress
-from credax.training._update._learner import jit_if_possible
 from credax.training._update._trainer import Trainer, TrainState
 
 
 class PoolFilter:
     def __init__(self, trainer: Trainer, backbone: Backbone):
         self._trainer, self._backbone = trainer, backbone
-        self._ask = jit_if_possible(trainer.task, self._select)
+        self._ask = self._select if trainer.on_host else jax.jit(self._select)
 
     def apply(
         self, key: jax.Array, state: TrainState, progress: Progress

@@ -14,20 +14,22 @@ from credax._options import InputError, check_range
 from credax._processes import local_copy, once
 from credax.methods import Credit, Method
 from credax.models import save_pretrained
-from credax.models._parameters import Backbone, digest, with_own_copies
+from credax.models._parameters import Backbone, digest, with_frozen, with_own_copies
 from credax.models._pretrained import word_tokenizer
 from credax.rollout import Policy, Probes
+from credax.rollout._generators import generator_for
 from credax.rollout._policy import policy_of
 from credax.tasks import Task
 from credax.tasks._tools._template import with_tools
 from credax.training._config import Config, MeshConfig
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
+from credax.training._memory import evaluated_together
 from credax.training._mesh import on_mesh
-from credax.training._storage._checkpoints import Checkpoints, part_of
+from credax.training._storage._checkpoints import Checkpoints, part_of, shapes_of
 from credax.training._storage._metrics import read_metrics
 from credax.training._storage._workdir import Workdir
-from credax.training._update._learner import LearnerState, jit_if_possible
+from credax.training._update._optimizer import LearnerState
 from credax.training._update._trainer import TrainState, init_method
 from credax.trajectory import Trajectory
 
@@ -53,6 +55,7 @@ class Run:
         state: TrainState,
     ):
         self._experiment, self._method_state = experiment, state.method
+        self._frozen = backbone.frozen
         self.config: Config = experiment.config
         self.workdir: Path = workdir.path
         self.step = step
@@ -77,6 +80,7 @@ class Run:
         experiment.check_method(self.task)
         if task.jittable:
             experiment.connect()
+        on_host, together = experiment.on_host, evaluated_together(self.config)
 
         def explain(policy: Policy, state: Any) -> tuple[Trajectory, Credit]:
             collect_key, credit_key = jax.random.split(experiment.key(Stream.EVAL))
@@ -87,6 +91,7 @@ class Run:
                 indices,
                 group_size=self.config.group_size,
                 judge=experiment.judge,
+                generator=generator_for(task, together, on_host=on_host),
             )
             trajectory = self.method.collect(collect_key, state, probes)
             credit = self.method.credit(credit_key, state, probes, trajectory)
@@ -98,8 +103,10 @@ class Run:
         with on_mesh(self.config.mesh):
             # What `Method.prepare` added belongs to the training task.
             blank = init_method(experiment.key(Stream.METHOD), self.method, self.policy)
-            state = part_of(self._method_state, blank)
-            return local_copy(jit_if_possible(task, explain)(self.policy, state))
+            state = with_frozen(part_of(self._method_state, blank), self._frozen)
+            return local_copy(
+                (explain if on_host else jax.jit(explain))(self.policy, state)
+            )
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes the policy to a new or empty folder, for `transformers` to load.
@@ -133,6 +140,7 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
     folder = Workdir(workdir)
     stored = folder.read_config()
     experiment = Experiment(config or dataclasses.replace(stored, mesh=MeshConfig()))
+    experiment.settle_dtype(stored.model.dtype)
     with (
         on_mesh(experiment.config.mesh),
         Checkpoints(folder.checkpoints, read_only=True) as checkpoints,
@@ -146,5 +154,7 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
         method = init_method(experiment.key(Stream.METHOD), experiment.method, policy)
         # The optimiser and the reference policy stay on disk.
         needed = TrainState(LearnerState(params, (), jnp.int32(0)), None, method)
-        state = checkpoints.restore(step, split_weights(needed))
+        shapes = shapes_of(split_weights(needed))
+        del params, policy, method, needed
+        state = checkpoints.restore(step, shapes)
     return Run(experiment, folder, step, backbone, state)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import filelock
 import jax
+import jax.numpy as jnp
 
 import credax
 from credax._devices import device_count, whole
@@ -20,10 +21,11 @@ from credax.training._config import WarmStartConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._mesh import mesh_shape
 from credax.training._progress import Progress
-from credax.training._storage._checkpoints import Checkpoints
+from credax.training._storage._checkpoints import Checkpoints, shapes_of
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner, check_progress, jit_if_possible
+from credax.training._update._learner import Learner
 from credax.training._update._objectives import Metrics, imitation_loss, token_weights
+from credax.training._update._optimizer import LearnerState, Optimizer, check_progress
 
 
 def cache_folder(
@@ -43,18 +45,23 @@ def warm_start(
     cache: Path,
     progress: Progress,
 ) -> Params:
-    """Trains from `params`, or carries on from what an earlier run left in `cache`."""
+    """Trains from `params`, or carries on from what an earlier run left in `cache`.
+
+    On the host, it uses `params` up.
+    """
     config, task = experiment.config.warm_start, experiment.task.for_warm_start
+    on_host, optimizer = experiment.on_host, Optimizer(config.optimizer)
     learner = Learner(
-        task, imitation_loss, config.optimizer, experiment.config.micro_batch_size
+        task, imitation_loss, experiment.config.micro_batch_size, on_host=on_host
     )
+    untrained = jax.tree.map(jnp.copy, params) if experiment.weigher else {}
 
     def examples(key: jax.Array, problems: jax.Array) -> tuple[Batch, Metrics]:
         # Unrestricted, like pretraining: the model learns which tokens are legal.
         trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
         weights, counts = token_weights(trajectory, task.spec), {}
         if weigher := experiment.weigher:
-            policy = Policy(backbone.model(params))
+            policy = Policy(backbone.model(untrained))
             probes = Probes(
                 policy, task, problems, group_size=1, judge=experiment.judge
             )
@@ -65,8 +72,14 @@ def warm_start(
             counts = {f"judge/{name}": x for name, x in probes.judge_counts.items()}
         return Batch.of(trajectory, weights=weights), counts
 
-    make_batch = jit_if_possible(task, examples)
-    learn = jit_if_possible(task, learner.step)
+    def descend(
+        backbone: Backbone, state: LearnerState, batch: Batch
+    ) -> tuple[LearnerState, Metrics]:
+        gradients, metrics, _ = learner.gradients(backbone, state.params, batch)
+        return optimizer.descend(state, gradients)[0], metrics
+
+    make_batch = examples if on_host else jax.jit(examples)
+    learn = descend if on_host else jax.jit(descend)
 
     def batch(step: int) -> Batch:
         inputs = experiment.inputs(Stream.WARM_START, task, step, config.batch_size)
@@ -85,8 +98,9 @@ def warm_start(
 
         once(wait_for_other_runs)
         checkpoints = held.enter_context(Checkpoints(folder))
-        state, done = learner.init(params), once(checkpoints.latest) or 0
+        state, done = optimizer.init(params), once(checkpoints.latest) or 0
         if done:
+            state = shapes_of(state)
             state = checkpoints.restore(done, state)
             progress.say(
                 f"warm start: {done} of {config.steps} steps found in {folder}"

@@ -87,4 +87,4 @@ class LCA(Method):
 
 
 def _errors(probes: Probes, chains: Trajectory) -> jax.Array:
-    return error_probs(probes.policy.model, chains, on_host=not probes.task.jittable)
+    return error_probs(probes.policy.model, chains)

@@ -63,6 +63,10 @@ class CounterfactualShapley(Method):
         for name in ("gamma", "lam", "learning_rate"):
             check_range(name, getattr(self, name), 0, 1)
 
+    @property
+    def on_policy(self) -> bool:
+        return True
+
     def init(self, key: jax.Array, policy: Policy) -> _State:
         return _State(Critic.of(policy))
 

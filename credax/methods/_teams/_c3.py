@@ -65,6 +65,10 @@ class C3(Method):
                 "method_options.fan_outs, with 1 for the turns that need no credit"
             )
 
+    @property
+    def on_policy(self) -> bool:
+        return True
+
     def init(self, key: jax.Array, policy: Policy) -> Critic | None:
         return None if self.variant == "reward" else Critic.of(policy)
 

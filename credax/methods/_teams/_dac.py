@@ -56,6 +56,10 @@ class DAC(ForTeam):
         )
         check_range("learning_rate", self.learning_rate, 0, 1)
 
+    @property
+    def on_policy(self) -> bool:
+        return True
+
     def init(self, key: jax.Array, policy: Policy) -> Critic:
         return Critic.of(policy)
 

@@ -65,9 +65,8 @@ class Checkpoints:
         for name, array in wanted.items():
             if stored[name] is array or stored[name].shape != array.shape:
                 raise InputError(f"{source} has no {name} of shape {array.shape}")
-        return jax.tree.unflatten(
-            jax.tree.structure(like), [stored[name] for name in wanted]
-        )
+        leaves = [stored.pop(name) for name in wanted]
+        return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
     def _read(self, step: int, item: str, arguments: Any) -> Any:
         try:
@@ -79,6 +78,13 @@ class Checkpoints:
             raise InputError(
                 f"cannot read checkpoint {self._folder / str(step)}: {reason}"
             ) from error
+
+
+def shapes_of(state: T) -> T:
+    """For `restore`, so that a state is not held twice while it is read."""
+    return jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), state
+    )
 
 
 def part_of(state: Any, like: T) -> T:

@@ -17,16 +17,19 @@ import credax
 from credax._hashing import json_digest
 from credax._json import read_json
 from credax._options import InputError, from_mapping
-from credax.training._config import Config
+from credax.training._config import AUTO, Config
 from credax.training._storage._checkpoints import FORMAT_VERSION, check_format
 from credax.training._storage._metrics import read_metrics
 
-# These change when a run stops or saves, where it runs, or how it reaches a server;
-# not its results.
+# These change when a run stops or saves, where and how fast it runs, or how it reaches a
+# server; not its results, but for rounding.
 _FREE = (
     "steps",
     "checkpoint_every",
     "warm_start.checkpoint_every",
+    "micro_batch_size",
+    "model.remat",
+    "model.fused_attention",
     "mesh.data",
     "mesh.fsdp",
     "task_options.retriever_url",
@@ -67,6 +70,11 @@ class Workdir:
         check_format(self._read_run().get("format_version"), self._run)
         return from_mapping(Config, read_json(self._config))
 
+    @property
+    def dtype(self) -> str:
+        """That of the run in the folder, which keeps it on any device."""
+        return self.read_config().model.dtype if self._config.exists() else AUTO
+
     def check_config(self, config: Config, defaults: Config) -> None:
         """Refuses a folder that holds anything but this run."""
         if not self._config.exists():
@@ -87,7 +95,7 @@ class Workdir:
         return [
             f"{name} was {stored.get(name)!r}, now {value!r}"
             for name, value in _essentials(config).items()
-            if stored.get(name) != value
+            if stored.get(name) != value and (name, value) != ("model.dtype", AUTO)
         ]
 
     def check_step(self, done: int, steps: int) -> None:

@@ -1,6 +1,7 @@
 """Cuts a batch of episodes into micro-batches."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -8,10 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from credax._devices import device_count
-from credax.tasks import Task
 from credax.trajectory import Trajectory
 
 _BUCKET = 128
+_TOKENS_AT_ONCE = 2048
 
 
 class Batch(NamedTuple):
@@ -27,6 +28,11 @@ class Batch(NamedTuple):
             lambda x: x.reshape(-1, *x.shape[2:]), cls(trajectory, per_token)
         )
 
+    @property
+    def needed(self) -> jax.Array:
+        """The action tokens that may contribute to the loss."""
+        return self.per_token.get("needed", self.episodes.action_mask)
+
     def trimmed(self) -> "Batch":
         """Drops padding that no episode uses, leaving one of a few lengths."""
         episodes = self.episodes._trimmed(_BUCKET)
@@ -36,14 +42,14 @@ class Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class MicroBatches:
-    """Runs a function over a batch, `size` episodes a device; 0 takes them all.
+    """Runs a function over padded rows, `size` episodes a device.
 
-    Token tasks scan inside `jit`. Text tasks loop on the host, where each micro-batch
-    can shed its padding.
+    It scans inside `jit`, where a size of 0 takes them all. Or it loops `on_host`, where
+    each micro-batch sheds its padding, and 0 takes as many as have a few thousand tokens.
     """
 
-    task: Task
     size: int
+    on_host: bool
 
     def sum(self, function: Callable[[Batch], Any], batch: Batch) -> Any:
         """Adds up the pytrees that `function` returns."""
@@ -52,12 +58,12 @@ class MicroBatches:
         def add(total: Any, part: Batch) -> Any:
             return jax.tree.map(jnp.add, total, function(part))
 
-        if not self.task.jittable:
-            first, *rest = self._on_host(parts)
-            total = function(first)
-            for part in rest:
-                total = add(total, part)
-            return total
+        if self.on_host:
+            each = (
+                jax.tree.map(lambda x, i=i: x[i], parts).trimmed()
+                for i in range(len(parts.episodes.tokens))
+            )
+            return functools.reduce(add, each, function(next(each)))
         shapes = jax.eval_shape(function, jax.tree.map(lambda x: x[0], parts))
         zeros = jax.tree.map(jnp.zeros_like, shapes)
         return jax.lax.scan(lambda total, part: (add(total, part), None), zeros, parts)[
@@ -67,27 +73,18 @@ class MicroBatches:
     def per_token(
         self, function: Callable[[Batch], jax.Array], batch: Batch
     ) -> jax.Array:
-        """Joins the `[n, C, L]` arrays that `function` returns."""
+        """Joins the `[n, C, L]` arrays that `function` returns, inside `jit`."""
         parts, shape = self._split(batch), batch.episodes.tokens.shape
-        if self.task.jittable:
-            return jax.lax.map(function, parts).reshape(shape)
-        results = map(function, self._on_host(parts))
-        return jnp.concatenate(
-            [
-                jnp.pad(x, [(0, 0), (0, 0), (0, shape[-1] - x.shape[-1])])
-                for x in results
-            ]
-        )
+        return jax.lax.map(function, parts).reshape(shape)
 
     def _split(self, batch: Batch) -> Batch:
         # A method that collects its own rollouts may return any number of them.
         total, devices = len(batch.episodes.tokens), device_count()
-        sizes = range(1, (self.size * devices or total) + 1)
+        fitting = max(_TOKENS_AT_ONCE // batch.episodes.tokens[0].size, 1)
+        sizes = range(
+            1, (self.size or (fitting if self.on_host else total)) * devices + 1
+        )
         size = max(
             (n for n in sizes if total % n == 0), key=lambda n: (n % devices == 0, n)
         )
         return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), batch)
-
-    def _on_host(self, parts: Batch) -> list[Batch]:
-        indices = range(len(parts.episodes.tokens))
-        return [jax.tree.map(lambda x, i=i: x[i], parts).trimmed() for i in indices]

@@ -46,10 +46,25 @@ def mean_loss(losses: jax.Array, batch: Batch) -> tuple[jax.Array, Metrics]:
     return losses @ batch.per_token["share"][:, 0, 0], {}
 
 
+def contributing(config: LossConfig, batch: Batch) -> jax.Array:
+    """The action tokens on which `policy_loss` depends."""
+    given, acted = batch.per_token, batch.episodes.action_mask
+    counts = acted & (given["weights"] != 0)
+    if not (config.kl_weight or config.entropy_weight):
+        counts &= given["advantages"] != 0
+    if config.ratio == "token":
+        return counts
+    return acted & counts.any((-2, -1), keepdims=True)
+
+
 def policy_loss(
     config: LossConfig, scores: ActionScores, batch: Batch
 ) -> tuple[jax.Array, Metrics]:
-    """The clipped surrogate, plus the KL term, less the entropy bonus."""
+    """The clipped surrogate, plus the KL term, less the entropy bonus.
+
+    The ratio is to the batch's `old` log-probabilities. Without those the step is
+    on-policy, and the ratio is exactly 1 however the sampler rounded.
+    """
     fields = (
         scores,
         batch.per_token,
@@ -57,9 +72,12 @@ def policy_loss(
         batch.episodes.log_prob,
     )
     # An episode's contexts are one sequence, but each is a trace of its own.
-    scores, given, mask, old = (
+    scores, given, mask, sampled = (
         fields if config.ratio == "trace" else jax.tree.map(pooled, fields)
     )
+    old = jax.lax.stop_gradient(scores.log_prob)
+    if "old" in given:
+        old = jnp.where(given.get("needed", mask), given["old"], old)
     loss = clipped_surrogate(
         scores.log_prob,
         old,
@@ -74,7 +92,7 @@ def policy_loss(
     ratio = jnp.exp(log_ratio(scores.log_prob, old, mask, config.ratio))
     watched = {
         "entropy": scores.entropy,
-        "log_prob_gap": jnp.abs(scores.log_prob - old),
+        "log_prob_gap": jnp.abs(scores.log_prob - sampled),
         "clip_fraction": (ratio < 1 - config.clip_low) | (ratio > 1 + config.clip_high),
     }
     if "reference" in given:

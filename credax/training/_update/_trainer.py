@@ -1,4 +1,4 @@
-"""The one update: collect episodes, assign credit, descend."""
+"""The one update, in three stages: generate episodes, assign credit, learn."""
 
 import dataclasses
 import functools
@@ -12,22 +12,34 @@ from credax._devices import split_weights
 from credax.judges import Judge
 from credax.losses import kl_penalty
 from credax.methods import Credit, Method
-from credax.models._parameters import Backbone, Params, with_own_copies
+from credax.models._parameters import (
+    Backbone,
+    Params,
+    narrowed,
+    with_frozen,
+    with_own_copies,
+)
 from credax.rollout import Policy, Probes
+from credax.rollout._generators import Generator, generator_for
 from credax.rollout._policy import policy_of
 from credax.tasks import Task
 from credax.training._config import Config
 from credax.training._evaluation import episode_metrics
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner, LearnerState, jit_if_possible
+from credax.training._update._learner import Learner
 from credax.training._update._objectives import (
     Metrics,
+    contributing,
     mean_loss,
     policy_loss,
     token_weights,
 )
+from credax.training._update._optimizer import LearnerState, Optimizer
 from credax.training._update._roles import moving, trained_roles
 from credax.trajectory import Trajectory
+
+# What the loss runs is counted too, but it is no part of a method's cost in evidence.
+_LOSS_TOKENS = ("tokens/learn", "tokens/reference")
 
 
 class TrainState(NamedTuple):
@@ -67,49 +79,90 @@ class Experience(NamedTuple):
 
 
 class Trainer:
-    """Knows a method only by its protocol. `init` and `update` are pure functions."""
+    """Knows a method only by its protocol.
+
+    A small token task's stages are pure functions, each compiled on its own. `on_host`,
+    as on text, they go through the engine, and an update uses up the state it is given.
+    """
 
     def __init__(
-        self, config: Config, task: Task, method: Method, judge: Judge | None = None
+        self,
+        config: Config,
+        task: Task,
+        method: Method,
+        judge: Judge | None = None,
+        *,
+        on_host: bool = False,
     ):
         self.config, self.task, self.method, self.judge = config, task, method, judge
+        self.on_host = on_host or not task.jittable
+        self.optimizer = Optimizer(config.optimizer, method._estimates_gradient)
         self.learner = Learner(
             task,
             mean_loss
             if method._has_loss
             else functools.partial(policy_loss, config.loss),
-            config.optimizer,
             config.micro_batch_size,
             config.temperature,
             read=method.loss if method._has_loss else None,
-            plain=method._estimates_gradient,
+            on_host=self.on_host,
         )
-        self.update = jit_if_possible(task, self._update)
+        stages = self.collect, self.assign, self._learn
+        self._stages: Any = stages if self.on_host else tuple(map(jax.jit, stages))
 
     def init(self, key: jax.Array, backbone: Backbone, params: Params) -> TrainState:
+        """The state takes `params` over; all else in it is a copy."""
         config, roles = self.config, self.config.roles
         params = with_own_copies(params, roles.apart)
         policy = policy_of(backbone, params, config.temperature)
-        state = init_method(key, self.method, policy)
-        reference = params if self._has_kl or self.method.needs_reference else None
-        start = TrainState(self.learner.init(params), reference, state)
+        state, reference = init_method(key, self.method, policy), None
+        if keeps_reference(config, self.method):
+            reference = _copied(narrowed(params, policy.model.config.dtype))
+        start = TrainState(self.optimizer.init(params), reference, state)
         probes = self.probes(backbone, start, jnp.zeros(self.config.batch_size, int))
+        prepared = self.method.prepare(with_frozen(state, backbone.frozen), probes)
         size = self.task.spec.num_problems
         start = start._replace(
-            method=self.method.prepare(state, probes),
+            method=_copied(with_frozen(prepared, {})),
             pool=jnp.ones(size, bool) if self.method.filters_pool else None,
             updates=jnp.int32(0) if roles.frozen or roles.alternate else None,
         )
         return split_weights(start)
 
+    def update(
+        self,
+        key: jax.Array,
+        backbone: Backbone,
+        state: TrainState,
+        problems: jax.Array,
+        pace: float = 1.0,
+    ) -> tuple[TrainState, Metrics]:
+        collect, credit, learn = self._stages
+        # One pool serves sampling and the probes, and then makes room for the gradient.
+        shared = [self.generator()] if self.on_host else []
+        collected = collect(key, backbone, state, problems, *shared)
+        experience = credit(key, backbone, state, collected, *shared)
+        shared.clear()
+        return learn(key, backbone, state, experience, pace)
+
+    def generator(self) -> Generator:
+        episodes = self.config.batch_size * self.config.group_size
+        return generator_for(self.task, episodes, on_host=self.on_host)
+
     def collect(
-        self, key: jax.Array, backbone: Backbone, state: TrainState, problems: jax.Array
+        self,
+        key: jax.Array,
+        backbone: Backbone,
+        state: TrainState,
+        problems: jax.Array,
+        generator: Generator | None = None,
     ) -> Collected:
-        """The first stage of an update. The audit runs the stages one by one."""
+        """The first stage. The audit runs the stages one by one."""
         if state.pool is not None:
             problems = within_pool(jax.random.fold_in(key, 3), problems, state.pool)
-        probes = self.probes(backbone, state, problems)
-        played = self.method.collect(_Keys.of(key).collect, state.method, probes)
+        probes = self.probes(backbone, state, problems, generator)
+        own = with_frozen(state.method, backbone.frozen)
+        played = self.method.collect(_Keys.of(key).collect, own, probes)
         return Collected(probes.problems, played, probes.tokens, probes.judge_counts)
 
     def assign(
@@ -118,18 +171,20 @@ class Trainer:
         backbone: Backbone,
         state: TrainState,
         collected: Collected,
+        generator: Generator | None = None,
     ) -> Experience:
-        """The second stage: credit, and all else that the loss needs."""
+        """The second stage: credit, and the weight of each token in the loss."""
         config, credit_key = self.config, _Keys.of(key).credit
-        probes = self.probes(backbone, state, collected.problems)
+        probes = self.probes(backbone, state, collected.problems, generator)
         probes.tokens |= collected.tokens
         probes.judge_counts |= collected.judge_counts
         played = trajectory = collected.trajectory
-        given = self._reference(backbone, state, played)
-        if weight := config.loss.kl_reward_weight:
+        given = self._reference(backbone, state, probes, played)
+        if given and (weight := config.loss.kl_reward_weight):
             trajectory = _charge_kl(played, given["reference"], weight)
-        credit = self.method.credit(credit_key, state.method, probes, trajectory)
-        batch = self._batch(backbone, state, trajectory, credit, given)
+        own = with_frozen(state.method, backbone.frozen)
+        credit = self.method.credit(credit_key, own, probes, trajectory)
+        batch = self._batch(backbone, state, probes, trajectory, credit, given)
 
         train = jax.tree.map(jnp.mean, episode_metrics(played))
         train["tied_groups"] = (jnp.ptp(played.returns, axis=-1) == 0).mean()
@@ -141,52 +196,20 @@ class Trainer:
         )
         return Experience(trajectory, credit, batch, metrics)
 
-    def update_method(self, key: jax.Array, state: Any, experience: Experience) -> Any:
-        return self.method.update(
-            _Keys.of(key).update, state, experience.trajectory, experience.credit
+    def update_method(
+        self, key: jax.Array, backbone: Backbone, state: Any, experience: Experience
+    ) -> Any:
+        own = with_frozen(state, backbone.frozen)
+        return with_frozen(
+            self.method.update(_Keys.of(key).update, own, *experience[:2]), {}
         )
 
-    def _update(
+    def probes(
         self,
-        key: jax.Array,
         backbone: Backbone,
         state: TrainState,
         problems: jax.Array,
-        pace: float = 1.0,
-    ) -> tuple[TrainState, Metrics]:
-        collected = self.collect(key, backbone, state, problems)
-        experience = self.assign(key, backbone, state, collected)
-        learner, reports, moves = state.learner, [], None
-        if state.updates is not None:
-            trained = trained_roles(self.config.roles, self.task, state.updates)
-            moves = moving(self.config.roles, trained, learner.params)
-            state = state._replace(updates=state.updates + 1)
-        for _ in range(self.config.epochs):
-            gradients, report = self._gradients(
-                backbone, state.method, learner.params, experience
-            )
-            learner, progress = self.learner.descend(learner, gradients, pace, moves)
-            reports.append(report | progress)
-        method_state = optax.tree.where(
-            learner.skipped == 0,
-            self.update_method(key, state.method, experience),
-            state.method,
-        )
-        train = jax.tree.map(lambda *values: jnp.array(values).mean(), *reports)
-        metrics = _under(train=train) | experience.metrics
-        state = state._replace(learner=learner, method=method_state)
-        return split_weights(state), metrics
-
-    def _gradients(
-        self, backbone: Backbone, state: Any, params: Params, experience: Experience
-    ) -> tuple[Params, Metrics]:
-        trajectory, credit, batch, _ = experience
-        if self.method._estimates_gradient:
-            return self.method.estimate_gradient(state, params, trajectory, credit), {}
-        return self.learner.gradients(backbone, params, batch)
-
-    def probes(
-        self, backbone: Backbone, state: TrainState, problems: jax.Array
+        generator: Generator | None = None,
     ) -> Probes:
         def policy(params: Params) -> Policy:
             return policy_of(backbone, params, self.config.temperature)
@@ -198,25 +221,89 @@ class Trainer:
             group_size=self.config.group_size,
             judge=self.judge,
             reference=policy(state.reference) if state.reference else None,
+            generator=generator or self.generator(),
         )
 
-    @property
-    def _has_kl(self) -> bool:
-        weight = self.config.loss.kl_weight or self.config.loss.kl_reward_weight
-        return bool(weight) and self.method._uses_advantages
+    def _learn(
+        self,
+        key: jax.Array,
+        backbone: Backbone,
+        state: TrainState,
+        experience: Experience,
+        pace: float,
+    ) -> tuple[TrainState, Metrics]:
+        """The third stage. What may raise comes before the weights are used up."""
+        method_state = self.update_method(key, backbone, state.method, experience)
+        batch, tokens = self._with_old(backbone, state.learner.params, experience.batch)
+        learner, reports, moves = state.learner, [], None
+        if state.updates is not None:
+            trained = trained_roles(self.config.roles, self.task, state.updates)
+            moves = moving(self.config.roles, trained, learner.params)
+            state = state._replace(updates=state.updates + 1)
+        for _ in range(self.config.epochs):
+            if self.method._estimates_gradient:
+                own, report = with_frozen(state.method, backbone.frozen), {}
+                gradients = self.method.estimate_gradient(
+                    own, learner.params, *experience[:2]
+                )
+            else:
+                gradients, report, read = self.learner.gradients(
+                    backbone, learner.params, batch
+                )
+                tokens += read
+            learner, progress = self.optimizer.descend(learner, gradients, pace, moves)
+            reports.append(report | progress)
+            del gradients
+        if self.on_host:  # Choosing spares a copy of a critic.
+            method_state = state.method if learner.skipped else method_state
+        else:
+            method_state = optax.tree.where(
+                learner.skipped > 0, state.method, method_state
+            )
+        train = jax.tree.map(lambda *values: jnp.array(values).mean(), *reports)
+        if self.on_host and "log_prob_gap" in train:  # Known only where it was read.
+            share = batch.per_token["mean"].sum(where=batch.needed)
+            train["log_prob_gap"] /= jnp.where(share > 0, share, 1)
+        metrics = (
+            _under(train=train, tokens={"learn": jnp.int32(tokens)})
+            | experience.metrics
+        )
+        return split_weights(
+            state._replace(learner=learner, method=method_state)
+        ), metrics
+
+    def _with_old(
+        self, backbone: Backbone, params: Params, batch: Batch
+    ) -> tuple[Batch, jax.Array | int]:
+        """Adds what the ratio is to, where that is not 1; and counts the tokens read."""
+        if not self.method.on_policy:
+            old, read = batch.episodes.log_prob, jnp.int32(0)
+        elif self.config.epochs > 1 and self.method._uses_advantages:
+            old, read = self.learner.log_probs(backbone, params, batch)
+        else:
+            return batch, 0
+        return batch._replace(per_token=batch.per_token | {"old": old}), read
 
     def _reference(
-        self, backbone: Backbone, state: TrainState, trajectory: Trajectory
+        self,
+        backbone: Backbone,
+        state: TrainState,
+        probes: Probes,
+        episodes: Trajectory,
     ) -> dict[str, jax.Array]:
-        if state.reference is None or not self._has_kl:
+        if state.reference is None or not _has_kl(self.config, self.method):
             return {}
-        scores = self.learner.log_probs(backbone, state.reference, Batch.of(trajectory))
-        return {"reference": scores.reshape(trajectory.tokens.shape)}
+        scores, read = self.learner.log_probs(
+            backbone, state.reference, Batch.of(episodes)
+        )
+        probes.spend("reference", read)
+        return {"reference": scores.reshape(episodes.tokens.shape)}
 
     def _batch(
         self,
         backbone: Backbone,
         state: TrainState,
+        probes: Probes,
         trajectory: Trajectory,
         credit: Credit,
         given: dict[str, jax.Array],
@@ -226,7 +313,7 @@ class Trainer:
         scale *= 1 if credit.weights is None else credit.weights
         given = given | {"advantages": credit.advantages, "weights": scale}
         if (extra := credit.extra) is not None:
-            more = self._reference(backbone, state, extra.trajectory)
+            more = self._reference(backbone, state, probes, extra.trajectory)
             more["advantages"] = extra.advantages
             more["weights"] = jnp.ones_like(extra.advantages)
             trajectory, given = jax.tree.map(
@@ -241,12 +328,23 @@ class Trainer:
         spec, mode = self.task.spec, self.config.loss.aggregation
         given["weights"] *= token_weights(trajectory, spec, mode)
         given["share"] = jnp.full(trajectory.tokens.shape, 1 / trajectory.problem.size)
-        return Batch.of(trajectory, **given, mean=token_weights(trajectory, spec))
+        batch = Batch.of(trajectory, **given, mean=token_weights(trajectory, spec))
+        batch.per_token["needed"] = contributing(self.config.loss, batch)
+        return batch
+
+
+def keeps_reference(config: Config, method: Method) -> bool:
+    return _has_kl(config, method) or method.needs_reference
+
+
+def _has_kl(config: Config, method: Method) -> bool:
+    weight = config.loss.kl_weight or config.loss.kl_reward_weight
+    return bool(weight) and method._uses_advantages
 
 
 def init_method(key: jax.Array, method: Method, policy: Policy) -> Any:
     """Makes Python numbers the arrays that a restored checkpoint would hold."""
-    state = method.init(key, policy)
+    state = with_frozen(method.init(key, policy), {})
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
 
 
@@ -258,8 +356,12 @@ def within_pool(key: jax.Array, problems: jax.Array, kept: jax.Array) -> jax.Arr
 
 def tokens_spent(metrics: Metrics) -> jax.Array:
     """The model tokens of one step, over all its probes."""
-    spent = [x for name, x in metrics.items() if name.startswith("tokens/")]
-    return sum(spent, jnp.int32(0))
+    names = (n for n in metrics if n.startswith("tokens/") and n not in _LOSS_TOKENS)
+    return sum((metrics[name] for name in names), jnp.int32(0))
+
+
+def _copied(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.array(x), tree)
 
 
 def _under(**sections: Metrics) -> Metrics:

@@ -1,0 +1,103 @@
+"""Where new tokens stand, and so which keys they see: three ways to lay out a pass.
+
+Each has the tokens' `rotation`, and a `mask` of shape `[B, L, keys]`.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from credax._devices import device_count, split_rows, whole
+from credax.models._attention import (
+    KeyValues,
+    attend,
+    attend_causally,
+    attend_fused,
+    attend_up_to,
+)
+from credax.models._config import TransformerConfig
+from credax.models._rope import rotation
+
+_FEWEST_FUSED = 64  # Queries. The flash kernel's tiles would be mostly padding.
+
+
+class Uncached(NamedTuple):
+    """Tokens that see only each other, and none that comes later."""
+
+    rotation: jax.Array
+    mask: jax.Array
+
+    def attend(
+        self, q: jax.Array, new: KeyValues, cache: None, fused: bool
+    ) -> tuple[jax.Array, None]:
+        if fused and _can_fuse(q):
+            return attend_fused(q, new, self.mask, causal=True), None
+        return attend_causally(q, new, self.mask), None
+
+
+class InRows(NamedTuple):
+    """Each row has a cache of its own, `[B, kv heads, slots, head_dim]`."""
+
+    rotation: jax.Array
+    mask: jax.Array
+    writes: jax.Array  # Each token's slot, `[B, L]`. Past the end, it is not cached.
+    reach: jax.Array  # No token sees a slot from this one on.
+
+    def attend(
+        self, q: jax.Array, new: KeyValues, cache: KeyValues, fused: bool
+    ) -> tuple[jax.Array, KeyValues]:
+        rows, heads = jnp.ogrid[: len(q), : new.keys.shape[1]]
+        index = rows[..., None], heads[..., None], self.writes[:, None]
+        # Writing before reading lets XLA update the cache in place.
+        cache = jax.tree.map(
+            lambda old, x: old.at[index].set(x, mode="drop"), cache, new
+        )
+        return attend_up_to(self.reach, q, cache, self.mask), cache
+
+
+class InPool(NamedTuple):
+    """All rows share one cache, `[slots, kv heads, head_dim]`."""
+
+    rotation: jax.Array
+    mask: jax.Array
+    writes: jax.Array  # Each token's slot, `[B, L]`. Past the end, it is not cached.
+    reads: jax.Array  # The slot of each of a row's keys, `[B, keys]`.
+
+    def attend(
+        self, q: jax.Array, new: KeyValues, cache: KeyValues, fused: bool
+    ) -> tuple[jax.Array, KeyValues]:
+        def write(old: jax.Array, x: jax.Array) -> jax.Array:
+            return whole(old.at[self.writes].set(whole(x).swapaxes(1, 2), mode="drop"))
+
+        def read(pool: jax.Array) -> jax.Array:
+            rows = pool.at[split_rows(self.reads)].get(mode="promise_in_bounds")
+            return rows.swapaxes(1, 2)
+
+        cache = jax.tree.map(write, cache, new)
+        seen = jax.tree.map(read, cache)
+        if fused and _can_fuse(q) and q.shape[2] >= _FEWEST_FUSED:
+            return attend_fused(q, seen, self.mask, causal=False), cache
+        return attend(q, seen, self.mask), cache
+
+
+Layout = Uncached | InRows | InPool
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def tree_layout(
+    config: TransformerConfig,
+    depth: jax.Array,
+    nodes: jax.Array,
+    keys: jax.Array,
+    ends: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """The rotation and mask of a `PrefixTree`'s `nodes`, which see their ancestors."""
+    mask = (keys[:, None] <= nodes[..., None]) & (nodes[..., None] < ends[:, None])
+    return whole(rotation(config.rope, depth, config.head_dim)), split_rows(mask)
+
+
+def _can_fuse(q: jax.Array) -> bool:
+    """cuDNN's kernel can be sharded by row, but not by token."""
+    return len(q) % device_count() == 0

@@ -1,0 +1,52 @@
+"""Which slots of the KV pool hold which tokens. A slot holds one, so none is copied."""
+
+import bisect
+
+import numpy as np
+
+from credax.models._prefix_tree import overlap, sort_key
+
+
+class Slots:
+    """Remembers the sequences that were read, until their slots are needed again."""
+
+    def __init__(self, size: int):
+        self.size = size
+        self._free = np.arange(size, dtype=np.int32)
+        self._paths: dict[bytes, np.ndarray] = {}  # The oldest first.
+        self._sorted: list[bytes] = []
+
+    def find(self, reader: int, ids: np.ndarray) -> np.ndarray:
+        """The slots of the longest prefix that model number `reader` has read."""
+        wanted, best = np.append(reader, ids), self._free[:0]
+        place = bisect.bisect(self._sorted, sort_key(wanted))
+        for key in self._sorted[max(place - 1, 0) : place + 1]:
+            if (length := overlap(np.frombuffer(key, ">u4"), wanted) - 1) > len(best):
+                best = self._paths[key][:length]
+        return best
+
+    def keep(self, reader: int, ids: np.ndarray, slots: np.ndarray) -> None:
+        key = sort_key(np.append(reader, ids))
+        if self._paths.pop(key, None) is None:
+            bisect.insort(self._sorted, key)
+        self._paths[key] = slots
+
+    def take(self, count: int, spared: np.ndarray) -> np.ndarray:
+        """Free slots, for which any may be forgotten but the `spared`."""
+        if count > len(self._free):
+            self._sweep(self.size - count, spared)
+        taken, self._free = np.split(self._free, [count])
+        return taken
+
+    def _sweep(self, room: int, spared: np.ndarray) -> None:
+        """Keeps the newest sequences that fit in so much `room`."""
+        used = np.zeros(self.size, bool)
+        used[spared] = True
+        room -= int(used.sum())
+        for key, slots in reversed(list(self._paths.items())):
+            if (more := np.count_nonzero(~used[slots])) <= room:
+                used[slots], room = True, room - more
+            else:
+                del self._paths[key]
+        self._sorted = sorted(self._paths)
+        self._free = np.flatnonzero(~used).astype(np.int32)

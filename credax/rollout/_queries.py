@@ -1,0 +1,48 @@
+"""Turns the actions of padded episodes into questions for a model, on the host."""
+
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+
+from credax._devices import whole
+from credax.models._heads import Queries
+from credax.trajectory import Trajectory
+
+
+class Actions(NamedTuple):
+    """Some action tokens of `N` episodes."""
+
+    tokens: np.ndarray  # `[N, C, L]`
+    wanted: np.ndarray  # `[N, C, L]`
+    length: np.ndarray  # How much of each context they follow, `[N, C]`.
+    legal: np.ndarray | None  # `[N, T * A, V]`
+    index: np.ndarray | None  # Of each token in `legal`, `[N, C, L]`.
+
+    @classmethod
+    def of(cls, episodes: Trajectory, wanted: jax.Array) -> Self:
+        legal, index = episodes.legal, None
+        if legal is not None:
+            index = episodes._action_index(legal.shape[-2])
+            legal = legal.reshape(len(legal), -1, legal.shape[-1])
+        tokens, chosen, *limits = jax.device_get(
+            whole((episodes.tokens, wanted, legal, index))
+        )
+        length = np.where(chosen, np.arange(chosen.shape[-1]), 0).max(-1)
+        return cls(tokens, chosen, length, *limits)
+
+    def asked(
+        self, episodes: np.ndarray, contexts: np.ndarray
+    ) -> tuple[list[np.ndarray], Queries, tuple[np.ndarray, ...]]:
+        """What to read of those contexts, what to ask, and where the answers belong."""
+        episode, context = np.nonzero(self.length[np.ix_(episodes, contexts)])
+        episode, context = episodes[episode], contexts[context]
+        sequences = [
+            self.tokens[n, c, : self.length[n, c]]
+            for n, c in zip(episode, context, strict=True)
+        ]
+        row, place = np.nonzero(self.wanted[episode, context])
+        where, legal = (episode[row], context[row], place), None
+        if self.legal is not None and self.index is not None:
+            legal = self.legal[episode[row], self.index[where]]
+        return sequences, Queries(row, place - 1, self.tokens[where], legal), where

@@ -1,0 +1,132 @@
+"""The optimiser's step, an array at a time and in place."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.typing import ArrayLike
+
+from credax._devices import split_weights
+from credax._options import InputError
+from credax.models._parameters import Params
+from credax.training._config import OptimizerConfig
+
+_MAX_SKIPPED = 10
+
+
+class LearnerState(NamedTuple):
+    params: Params
+    optimizer: optax.OptState
+    skipped: jax.Array  # Steps in a row that were not finite.
+
+
+class Optimizer(NamedTuple):
+    """AdamW after clipping; or, if `plain`, SGD unclipped."""
+
+    config: OptimizerConfig
+    plain: bool = False
+
+    def init(self, params: Params) -> LearnerState:
+        moments = self.transformation().init(params)
+        return split_weights(LearnerState(params, moments, jnp.int32(0)))
+
+    def descend(
+        self,
+        state: LearnerState,
+        gradients: Params,
+        pace: float = 1.0,
+        moving: Params | None = None,
+    ) -> tuple[LearnerState, dict[str, jax.Array]]:
+        """Takes a step, unless the gradient is not finite. It uses up `state`.
+
+        `pace` scales the learning rate, so that a sweep compiles once. An array that
+        `moving` marks False stays as it is, and so do its moments.
+        """
+        norm = jnp.sqrt(sum(_squares(gradients[name]) for name in sorted(gradients)))
+        # The optimiser's state is its counts, and moments that are named as the arrays.
+        parts, structure = jax.tree.flatten(state.optimizer, _is_named)
+        params, moments, counts = {}, {}, parts
+        shared = [None if _is_named(part) else part for part in parts]
+        for name, array in state.params.items():
+            own = [part[name] if _is_named(part) else None for part in parts]
+            moves = moving[name] if moving else True
+            params[name], moments[name], counts = _step(
+                self, structure, array, own, shared, gradients[name], norm, pace, moves
+            )
+        parts = [
+            {name: moments[name][i] for name in params} if count is None else count
+            for i, count in enumerate(counts)
+        ]
+        skipped = jnp.where(jnp.isfinite(norm), 0, state.skipped + 1)
+        state = LearnerState(params, structure.unflatten(parts), skipped)
+        return state, {"grad_norm": norm, "skipped": skipped > 0}
+
+    def transformation(self, norm: ArrayLike = 0.0) -> optax.GradientTransformation:
+        """For any part of a gradient whose whole has that `norm`."""
+        config = self.config
+        if self.plain:
+            decay = optax.add_decayed_weights(config.weight_decay)
+            return optax.chain(decay, optax.sgd(self._learning_rate))
+        return optax.chain(
+            optax.scale(config.max_grad_norm / jnp.maximum(norm, config.max_grad_norm)),
+            optax.adamw(self._learning_rate, weight_decay=config.weight_decay),
+        )
+
+    def _learning_rate(self, count: jax.Array) -> jax.Array:
+        config = self.config
+        rate = config.learning_rate * jnp.minimum(
+            (count + 1) / (config.warmup_steps + 1), 1
+        )
+        if not config.decay_steps:
+            return rate
+        return rate * optax.cosine_decay_schedule(
+            1, config.decay_steps, config.final_fraction
+        )(count)
+
+
+def check_progress(state: LearnerState, step: int) -> None:
+    if state.skipped >= _MAX_SKIPPED:
+        raise InputError(
+            f"stopped at step {step}: {_MAX_SKIPPED} updates in a row were not "
+            "finite, and none was applied; check the rewards and the learning rate"
+        )
+
+
+def _is_named(node: Any) -> bool:
+    return isinstance(node, dict)
+
+
+@jax.jit
+def _squares(gradient: jax.Array) -> jax.Array:
+    return jnp.square(gradient).sum()
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames=("array", "moments"))
+def _step(
+    optimizer: Optimizer,
+    structure: Any,
+    array: jax.Array,
+    moments: list[Any],
+    counts: list[Any],
+    gradient: jax.Array,
+    norm: jax.Array,
+    pace: float,
+    moves: ArrayLike,
+) -> tuple[jax.Array, list[Any], list[Any]]:
+    """`moments` and `counts` each have None where the other has a part of the state."""
+    old = [c if m is None else m for m, c in zip(moments, counts, strict=True)]
+    update, state = optimizer.transformation(norm).update(
+        gradient, structure.unflatten(old), array
+    )
+    new, finite = jax.tree.leaves(state), jnp.isfinite(norm)
+
+    def advanced(parts: list[Any], where: jax.Array) -> list[Any]:
+        pairs = zip(parts, new, strict=True)
+        return [None if x is None else jnp.where(where, y, x) for x, y in pairs]
+
+    array = jnp.where(finite & moves, array + pace * update, array)
+    return split_weights(
+        (array, advanced(moments, finite & moves), advanced(counts, finite))
+    )
