@@ -12,6 +12,7 @@ from credax._options import (
     check_url,
 )
 from credax.tasks._qa._corpus import read_corpus
+from credax.tasks._qa._protocol import documents
 from credax.tasks._qa._questions import Passage, Question, read_questions
 from credax.tasks._qa._retrieval import BM25, RetrievalServer
 from credax.tasks._qa._synthesis import synthesise_questions
@@ -79,11 +80,7 @@ class Searchable(TextTask):
         return bool(self.corpus_files or self.retriever_url)
 
     def _documents(self, passages: list[Passage]) -> list[int]:
-        ids = []
-        for number, (title, text) in enumerate(passages, 1):
-            line = "\n" * (number > 1) + f"Doc {number}(Title: {title}) {text}"
-            ids += self.encode(line)[: self.passage_tokens]
-        return ids
+        return documents(self.tokenizer, passages, self.passage_tokens)
 
     @functools.cached_property
     def _questions(self) -> list[Question]:

@@ -1,4 +1,4 @@
-"""Question answering with a search tool, in Search-R1's tag protocol."""
+"""Question answering with a search tool, in Search-R1's tags or in plain lines."""
 
 import bisect
 import dataclasses
@@ -14,8 +14,8 @@ from credax._options import (
     check_fields,
 )
 from credax.models import StopRule
-from credax.tasks._qa import _protocol
 from credax.tasks._qa._answers import exact_match, f1_score, mentions
+from credax.tasks._qa._protocol import PROTOCOLS, Action, Protocol, verdict
 from credax.tasks._qa._questions import Passage, Question
 from credax.tasks._qa._searchable import Searchable
 from credax.tasks._task import Gold, Spec, Step
@@ -34,40 +34,46 @@ class State(NamedTuple):
 class QA(Searchable):
     """Answer a question by searching: by default the paragraphs of all given files.
 
-    The first complete `<search>` or `<answer>` pair that the policy writes is its
-    action. Output with neither uses up the turn and gets a reminder. An episode that
+    Output that holds no action uses up the turn and gets a reminder. An episode that
     has not answered after `max_searches + 1` turns is truncated, and earns 0. The
     options for files and retrieval are those of `Searchable`.
 
     Attributes:
+        protocol: With `tags`, the first complete `<search>` or `<answer>` pair that
+            the policy writes is its action. With `lines`, it writes one line that
+            starts with `Search:` or `Answer:`, and no chat template is used.
         reward: `f1` or `exact_match`. Success is always exact match.
         max_searches: The turns before the last, in which only an answer counts.
         max_action_tokens: The longest turn that the policy may write.
-        prompt: The user's message, with `{question}` where the question goes.
+        prompt: The user's message, with `{question}` where the question goes. By
+            default the protocol's own.
         answer_lead_in: Written before the gold answer when its likelihood is measured.
-            The demonstrations answer after the same words.
-        feedback: Whether, in training only, `<check> draft </check>` has a draft
-            verified. It uses up a turn.
+            The demonstrations answer after the same words. By default the protocol's
+            own.
+        feedback: Whether, in training only, `<check> draft </check>` or `Check: draft`
+            has a draft verified. It uses up a turn.
     """
 
+    protocol: str = "tags"
     reward: str = "f1"
     max_searches: int = 3
     max_action_tokens: int = 500
-    prompt: str = (
-        "Answer the question. Reason inside <think> </think>. To look something up, "
-        "write <search> query </search>. When you know, write <answer> answer "
-        "</answer>.\nQuestion: {question}"
-    )
-    answer_lead_in: str = "<think> I know enough. </think>\n<answer>"
+    prompt: str | None = None
+    answer_lead_in: str | None = None
     feedback: bool = False
 
     def __post_init__(self) -> None:
+        check_choice("protocol", self.protocol, PROTOCOLS)
         check_choice("reward", self.reward, ("f1", "exact_match"))
         check_fields(self, max_searches=0)
+        # A stored config holds the words themselves, and is compared on resuming.
+        for name in ("prompt", "answer_lead_in"):
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, getattr(self._protocol, name))
         # Any less, and a demonstration would have no room for the answer.
-        shortest = len(self.encode(self.answer_lead_in) + self.encode(" </answer>")) + 4
+        shortest = len(self._lead_in + self._closing("answer")) + 4
         check_fields(self, max_action_tokens=shortest)
-        if "{question}" not in self.prompt:
+        if "{question}" not in str(self.prompt):
             raise InputError("the prompt must contain {question}")
         super().__post_init__()
 
@@ -123,7 +129,7 @@ class QA(Searchable):
             "exact_match": answered * exact_match(argument, question.answers),
             "f1": answered * f1_score(argument, question.answers),
         }
-        shown = _protocol.without_headings(self.decode(self._documents(passages)))
+        shown = self._protocol.shown(passages)
         info = {
             "success": scores["exact_match"],
             "f1": scores["f1"],
@@ -139,13 +145,13 @@ class QA(Searchable):
         if self.feedback:
             info["feedback"] = goes_on and verb == "check"
         if searched:
-            observation = self._information(passages)
+            observation = self._protocol.results(passages)
         elif verb == "check":
             right = bool(exact_match(argument, question.answers))
             missing = len(question.chain) - int(state.found.sum())
-            observation = self.encode(_protocol.feedback(right, missing))
+            observation = self.encode(self._protocol.feedback(verdict(right, missing)))
         else:
-            observation = self.encode(_protocol.REMINDER)
+            observation = self.encode(self._protocol.reminder)
         return Step(
             state=state._replace(turn=state.turn + 1, found=state.found | gold),
             observation=Tokens.of(
@@ -159,23 +165,23 @@ class QA(Searchable):
     def gold(self, state: State) -> Gold:
         answer = self._answer(self._questions[state.problem])
         return Gold(
-            lead_in=Tokens.of(self.encode(self.answer_lead_in)),
+            lead_in=Tokens.of(self._lead_in),
             answer=Tokens.of(answer, self.max_action_tokens),
-            blank=Tokens.of(self.encode(_protocol.BLANK)),
+            blank=Tokens.of(self.encode(self._protocol.blank)),
         )
 
     def evidence(self, state: State) -> Tokens:
         """The gold paragraphs, as if one search had returned them all."""
-        width = len(self._information([])) + self._longest_chain * self.passage_tokens
+        width = self._protocol.results_width(self._longest_chain)
         chain = self._questions[state.problem].chain
-        return Tokens.of(self._information(list(chain)), width)
+        return Tokens.of(self._protocol.results(chain), width)
 
     def hint(self, state: State, guide: Trajectory) -> Tokens:
         """The guide's searches and answer, without its reasoning, before the prompt."""
         actions = guide.actions(self.max_action_tokens)[0]
         steps = [self._parse(Tokens(*action)) for action in zip(*actions, strict=True)]
-        advice = self.decode(self.encode(_protocol.advice(steps))[:_HINT_TOKENS])
-        ids = self._prompt(self._questions[state.problem], advice + "\n\n")
+        advice = self.decode(self.encode(self._protocol.advice(steps))[:_HINT_TOKENS])
+        ids = self._prompt(self._questions[state.problem], advice)
         # Text that was cut may come to more tokens when it is encoded again.
         return Tokens.of(ids, self._prompt_width + 2 * _HINT_TOKENS)
 
@@ -183,13 +189,11 @@ class QA(Searchable):
         """Searches for each gold paragraph by its title, then gives the gold answer."""
         question = self._questions[state.problem]
         if state.turn < min(len(question.chain), self.max_searches):
-            opening, closing = self.encode("<search>"), self.encode(" </search>")
+            opening = self.encode(self._protocol.search_lead_in)
+            closing = self._closing("search")
             body = self.encode(" " + question.chain[state.turn].title)
         else:
-            opening, closing = (
-                self.encode(self.answer_lead_in),
-                self.encode(" </answer>"),
-            )
+            opening, closing = self._lead_in, self._closing("answer")
             body = self._answer(question)
         room = max(self.max_action_tokens - len(opening) - len(closing), 0)
         return Tokens.of(opening + body[:room] + closing, self.max_action_tokens)
@@ -201,19 +205,19 @@ class QA(Searchable):
         actions = map(self._parse, in_time)
         self._search([query for verb, query in actions if verb == "search" and query])
 
-    def _parse(self, action: Tokens) -> tuple[str | None, str]:
-        return _protocol.parse(self.decode(action.tolist()), self._verbs)
+    def _parse(self, action: Tokens) -> Action:
+        return self._protocol.parse(self.decode(action.tolist()), self._verbs)
 
     def _executed(self, action: Tokens) -> np.ndarray:
-        """True for the tokens of the action's tag pair, which ends it."""
+        """True for the tokens of the action's tag pair or line, which ends it."""
         ids, whole = action.tolist(), self._parse(action)
 
-        def cuts_pair(start: int) -> bool:
+        def cuts_action(start: int) -> bool:
             return self._parse(Tokens.of(ids[start:])) != whole
 
         start = len(ids)
         if whole[0] is not None:
-            start = bisect.bisect_left(range(len(ids)), True, key=cuts_pair) - 1
+            start = bisect.bisect_left(range(len(ids)), True, key=cuts_action) - 1
         places = np.arange(self.max_action_tokens)
         return (start <= places) & (places < len(ids))
 
@@ -225,7 +229,11 @@ class QA(Searchable):
         return found
 
     def _stop_rule(self) -> StopRule:
-        return StopRule.at_strings([f"</{v}>" for v in self._verbs], self.tokenizer)
+        return self._protocol.stop_rule(self._verbs)
+
+    @functools.cached_property
+    def _protocol(self) -> Protocol:
+        return PROTOCOLS[self.protocol](self.tokenizer, self.passage_tokens)
 
     @property
     def _verbs(self) -> tuple[str, ...]:
@@ -236,16 +244,19 @@ class QA(Searchable):
         return {"feedback": "set task_options.feedback"}
 
     def _prompt(self, question: Question, advice: str = "") -> list[int]:
-        message = self.prompt.replace("{question}", question.text)
-        return self.encode_chat(advice + _protocol.OFFER * self.feedback + message)
+        message = str(self.prompt).replace("{question}", question.text)
+        offer = self._protocol.offer * self.feedback
+        return self._protocol.opening(offer + message, advice)
 
     def _answer(self, question: Question) -> list[int]:
         return self.encode(" " + question.answers[0])
 
-    def _information(self, passages: list[Passage]) -> list[int]:
-        """Cuts passages rather than the whole, so that the closing tag survives."""
-        opening, closing = map(self.encode, _protocol.INFORMATION)
-        return opening + self._documents(passages) + closing
+    def _closing(self, verb: str) -> list[int]:
+        return self.encode(self._protocol.closing(verb))
+
+    @property
+    def _lead_in(self) -> list[int]:
+        return self.encode(str(self.answer_lead_in))
 
     @functools.cached_property
     def _prompt_width(self) -> int:
@@ -254,7 +265,7 @@ class QA(Searchable):
 
     @functools.cached_property
     def _observation_width(self) -> int:
-        results = len(self._information([])) + self.top_k * self.passage_tokens
-        notes = [_protocol.REMINDER]
-        notes += [_protocol.feedback(False, 99)] * self.feedback
+        results = self._protocol.results_width(self.top_k)
+        notes = [self._protocol.reminder]
+        notes += [self._protocol.feedback(verdict(False, 99))] * self.feedback
         return max(results, *(len(self.encode(note)) for note in notes))
