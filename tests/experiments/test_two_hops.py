@@ -1,0 +1,97 @@
+import gzip
+import importlib
+import json
+from pathlib import Path
+
+import pytest
+
+from credax.tasks._qa._corpus import read_corpus
+from credax.tasks._qa._questions import read_questions
+from tests.support import ROOT, data_folder
+
+
+@pytest.fixture
+def two_hops(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments/configs")
+    return importlib.import_module("two_hops")
+
+
+@pytest.fixture
+def derive(two_hops, monkeypatch, tmp_path):
+    def derive(records, held_out=1):
+        folder = tmp_path / "2wikimultihopqa"
+        folder.mkdir(exist_ok=True)
+        train = gzip.compress(json.dumps(records[1:]).encode())
+        (folder / "train.json.gz").write_bytes(train)
+        (folder / "dev.json").write_text(json.dumps(records[:1]))
+        monkeypatch.setenv("CREDAX_DATA", str(tmp_path))
+        monkeypatch.setattr(two_hops, "HELD_OUT", held_out)
+        return two_hops.two_hop_files()
+
+    return derive
+
+
+def record(film, director, **changes):
+    page = f"{film} (film)"
+    return {
+        "type": "compositional",
+        "question": f"Where was the director of {film} born?",
+        "answer": "Tern",
+        "context": [
+            [director, [f"{director} made films.", " She was born in Tern."]],
+            ["Moss", ["A plant."]],
+            [page, [f"{film} is by {director}."]],
+        ],
+        "supporting_facts": [[director, 1], [page, 0]],
+        "evidences": [[film, "director", director], [director, "birthplace", "Tern"]],
+    } | changes
+
+
+def sides(files):
+    return [read_questions(files[name][0]) for name in ("train_files", "eval_files")]
+
+
+def test_only_questions_that_two_sentences_answer_are_kept_in_hop_order(derive):
+    records = [
+        record("Dusk", "Ada"),
+        record("Dawn", "Bea"),
+        record("Noon", "Cy", type="comparison"),
+        record("Tern Song", "Di"),
+        record("Rain", "Eve", answer="Wend"),
+        record("Snow", "Flo", supporting_facts=[["Snow (film)", 0], ["Flo", 9]]),
+        record("Hail", "Gus", evidences=[["Hail", "by", "Hal"], ["Hal", "in", "Tern"]]),
+    ]
+    train, held_out = sides(derive(records))
+    assert {q.chain for q in train + held_out} == {
+        (("Dusk", "Dusk is by Ada."), ("Ada", "She was born in Tern.")),
+        (("Dawn", "Dawn is by Bea."), ("Bea", "She was born in Tern.")),
+    }
+    assert len(train[0].facts) == 2
+
+
+def test_questions_that_share_a_page_stay_on_one_side(derive):
+    records = [record(f"Film {n}", f"Maker {n % 3}") for n in range(9)]
+    train, held_out = sides(derive(records, held_out=2))
+    assert len(train) == 6 and len(held_out) == 3
+    assert len({q.chain[1] for q in held_out}) == 1
+
+
+def test_the_corpus_knows_nothing_of_what_is_gold(derive):
+    records = [record("Dusk", "Ada"), record("Dawn", "Bea")]
+    files = derive(records)
+    corpus = read_corpus(files["corpus_files"][0])
+    assert len(corpus) == 7 and ("Moss", "Moss: A plant.") in corpus
+    assert corpus[-1] == ("Bea", "She was born in Tern.")
+    assert derive(records[::-1]) == files
+    assert len(list(Path(files["corpus_files"][0]).parent.iterdir())) == 3
+
+    other = derive([r | {"supporting_facts": [["Moss", 0]]} for r in records])
+    assert other != files and read_corpus(other["corpus_files"][0]) == corpus
+
+
+def test_the_real_questions_share_no_gold_page_with_the_held_out(two_hops, monkeypatch):
+    monkeypatch.setenv("CREDAX_DATA", str(data_folder()))
+    train, held_out = sides(two_hops.two_hop_files())
+    assert len(train) >= 100 and len(held_out) >= 100
+    pages = [{p.title for q in side for p in q.chain} for side in (train, held_out)]
+    assert not pages[0] & pages[1]
