@@ -14,9 +14,12 @@ _WORTH_KEEPING = 0.02  # Seconds of compiling. The engine has many small program
 
 
 def keep_compiled_programs(cache: Path) -> None:
-    """Turns JAX's persistent cache on, unless the user has set it up or it is unsafe."""
+    """Turns JAX's persistent cache on, unless the user has, or it is unsafe."""
     # Under JAX 0.12.1, two processes hang on resuming with it.
-    if jax.config.jax_compilation_cache_dir is not None or jax.process_count() > 1:
+    if (
+        jax.config.values["jax_compilation_cache_dir"] is not None
+        or jax.process_count() > 1
+    ):
         return
     folder = cache / "compiled" / _processor()
     try:

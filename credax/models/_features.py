@@ -61,10 +61,10 @@ def read_features(model: Transformer, places: Places) -> tuple[jax.Array, jax.Ar
         ends = jnp.where(places.wanted, places.place + 1, 0)
         read = jnp.zeros(len(places.ids), int).at[places.row].max(ends).sum()
         return padded_features(model, places), read
-    found, read = np.zeros((places.row.size, model.config.width), np.float32), 0
+    found, tokens = np.zeros((places.row.size, model.config.width), np.float32), 0
     for pack, where in feature_packs(model, places):
-        found[where], read = pack.answers, read + pack.tokens
-    return jnp.asarray(found.reshape(*places.row.shape, -1)), jnp.int32(read)
+        found[where], tokens = pack.answers, tokens + pack.tokens
+    return jnp.asarray(found.reshape(*places.row.shape, -1)), jnp.int32(tokens)
 
 
 def feature_packs(

@@ -24,7 +24,7 @@ class Queries(NamedTuple):
         return jax.tree.map(lambda x: x[chosen], self)
 
     def within(self, rows: np.ndarray) -> tuple[np.ndarray, "Queries"]:
-        """Which are about those `rows`, and they themselves, with the rows renumbered."""
+        """The indices of those about the `rows`, and those with rows renumbered."""
         chosen = np.flatnonzero(np.isin(self.row, rows))
         order = np.argsort(rows)
         number = order[rows.searchsorted(self.row[chosen], sorter=order)]

@@ -41,7 +41,7 @@ _skeleton = functools.cache(_Skeleton)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Saved:
-    """A pullback without its stage's own inputs, which a program would return copied."""
+    """A pullback without its stage's inputs, which a program would copy."""
 
     arrays: list[jax.Array]
     structure: Any = dataclasses.field(metadata={"static": True})
@@ -49,7 +49,7 @@ class _Saved:
 
 
 class Stage(NamedTuple):
-    """The embedding, a layer or the head. Every layer's arrays are named as layer 0's."""
+    """The embedding, a layer or the head. Each layer has layer 0's names."""
 
     skeleton: _Skeleton
     weights: Params

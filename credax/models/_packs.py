@@ -88,7 +88,7 @@ class Pack:
         self.answers = np.concatenate(jax.device_get(outputs))[self._kind]
 
     def backward(self, cotangents: np.ndarray, totals: Params) -> None:
-        """Adds the gradient of `(cotangents * answers).sum()` to `totals`; only once."""
+        """Adds the gradient of `(cotangents * answers).sum()` to `totals`, once."""
         sizes = np.cumsum([len(places) for places in self._places])
         merged = np.zeros((sizes[-1], cotangents.shape[1]), np.float32)
         np.add.at(merged, self._kind, cotangents)
@@ -124,7 +124,7 @@ def plan_packs(sequences: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
 
 
 def pack_limit(longest: int) -> int:
-    """The most tokens in a tree: room for the longest sequence, and for its siblings."""
+    """The most tokens in a tree: room for the longest sequence and some siblings."""
     return pack_width(longest + sizes().pack)
 
 

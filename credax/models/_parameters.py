@@ -70,7 +70,7 @@ def narrowed(params: Params, dtype: str) -> Params:
 
 
 def with_frozen(state: T, frozen: Params) -> T:
-    """Gives each `Backbone` in a method's state these arrays, so that it stores none."""
+    """Lends these arrays to each `Backbone` in a method's state, which stores none."""
 
     def is_backbone(node: Any) -> bool:
         return isinstance(node, Backbone)

@@ -1,4 +1,4 @@
-"""How much one call of a compiled program takes, and the few shapes that it may have."""
+"""How much one call of a compiled program takes, and the few shapes it may have."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Sizes(NamedTuple):
         return max(int(size) + -int(size) % step, least)
 
 
-# A CPU pays for all padding. An accelerator has arithmetic to spare, but compiles slowly.
+# A CPU pays for all padding. An accelerator pays more for compiling.
 _CPU = Sizes(lane=64, block=512, rows=64, head=128, pack=512, keys=128, steps=2)
 _ACCELERATOR = Sizes(
     512, block=4096, rows=256, head=1024, pack=2048, keys=1024, steps=1

@@ -44,7 +44,7 @@ class Slots:
         used[spared] = True
         room -= int(used.sum())
         for key, slots in reversed(list(self._paths.items())):
-            if (more := np.count_nonzero(~used[slots])) <= room:
+            if (more := int((~used[slots]).sum())) <= room:
                 used[slots], room = True, room - more
             else:
                 del self._paths[key]

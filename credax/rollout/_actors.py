@@ -135,7 +135,7 @@ class EngineActor(NamedTuple):
             )
             used = rows, slice(scores.shape[1])
             action.ids[used], action.length[rows], log_prob[used] = *written, scores
-        return None, *jax.tree.map(jnp.asarray, (action, log_prob))
+        return None, jax.tree.map(jnp.asarray, action), jnp.asarray(log_prob)
 
 
 class Demonstrator(NamedTuple):

@@ -71,7 +71,7 @@ class Padded:
         options: jax.Array,
         temperature: float,
     ) -> tuple[jax.Array, jax.Array]:
-        """The chance that each of `[M, L]` contexts goes on with each of some tokens."""
+        """The chance that each of `[M, L]` contexts goes on with each option."""
         probs = _next_token_probs(model, contexts, legal, options, temperature)
         return probs, contexts.length.sum()
 

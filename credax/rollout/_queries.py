@@ -17,7 +17,7 @@ class Actions(NamedTuple):
     wanted: np.ndarray  # `[N, C, L]`
     length: np.ndarray  # How much of each context they follow, `[N, C]`.
     legal: np.ndarray | None  # `[N, T * A, V]`
-    index: np.ndarray | None  # Of each token in `legal`, `[N, C, L]`.
+    legal_index: np.ndarray | None  # Of each token in `legal`, `[N, C, L]`.
 
     @classmethod
     def of(cls, episodes: Trajectory, wanted: jax.Array) -> Self:
@@ -43,6 +43,6 @@ class Actions(NamedTuple):
         ]
         row, place = np.nonzero(self.wanted[episode, context])
         where, legal = (episode[row], context[row], place), None
-        if self.legal is not None and self.index is not None:
-            legal = self.legal[episode[row], self.index[where]]
+        if self.legal is not None and self.legal_index is not None:
+            legal = self.legal[episode[row], self.legal_index[where]]
         return sequences, Queries(row, place - 1, self.tokens[where], legal), where

@@ -137,7 +137,7 @@ class Experiment:
 
     @property
     def architecture(self) -> TransformerConfig:
-        """What the config leaves open is on for a pretrained model on an accelerator."""
+        """Open choices are made for speed, for a pretrained model on an accelerator."""
         options = self.config.model
         large = bool(options.pretrained) and on_accelerator()
         best = "bfloat16" if large and computes_in_bfloat16() else "float32"
@@ -153,7 +153,7 @@ class Experiment:
         )
 
     def settle_dtype(self, stored: str = AUTO) -> None:
-        """Names the dtype in the config: as given, else as stored, else the device's."""
+        """Names the config's dtype: as given, else as stored, else the device's."""
 
         def set_dtype(dtype: str) -> None:
             model = dataclasses.replace(self.config.model, dtype=dtype)

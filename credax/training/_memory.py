@@ -74,7 +74,7 @@ def footprint(
     gradient = max(4 * copies * trained + method_bytes, 5 / 3 * method_bytes) / fsdp
     if on_host:
         slots = Engine(evaluated_together(config) * tokens).pool_size(model)
-        sampling = max(slots, spec.max_length) * kv_bytes(model)
+        sampling = float(max(slots, spec.max_length) * kv_bytes(model))
         sampling += (narrow < 4) * copies * copied * narrow / fsdp
         sampling += _head_bytes(model, sizes().rows)
         gradient += backward * _pack_bytes(model, spec)
@@ -90,7 +90,7 @@ def check_memory(needs: Footprint) -> None:
     available = device_bytes()
     causes = {
         "the model with its optimiser (see model.lora_rank and mesh.fsdp)": needs.state,
-        "keeping the episodes of batch_size * group_size, or of warm_start.batch_size,": needs.episodes,
+        "a batch (see batch_size and warm_start.batch_size)": needs.episodes,
     }
     for cause, size in causes.items():
         if size > available:

@@ -11,6 +11,8 @@ from ml_collections import ConfigDict
 
 from credax.cli import default_config
 
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 
 def data_files(train: str, held_out: str) -> dict[str, list[str]]:
     beside_checkout = Path(__file__).parent / "../../../shared/data"
@@ -20,8 +22,8 @@ def data_files(train: str, held_out: str) -> dict[str, list[str]]:
 
 def cpu_config(task: str, method: str, warm_steps: int) -> ConfigDict:
     config = default_config()
-    config.update(task=task, method=method, micro_batch_size=1, checkpoint_every=1)
-    config.model.update(pretrained="HuggingFaceTB/SmolLM2-135M-Instruct", lora_rank=16)
+    config.update(task=task, method=method, checkpoint_every=1)
+    config.model.update(pretrained=SMOL, lora_rank=16)
     config.warm_start.update(steps=warm_steps, batch_size=4, checkpoint_every=10)
     config.warm_start.optimizer.update(
         learning_rate=1e-3, warmup_steps=4, decay_steps=warm_steps

@@ -21,8 +21,8 @@ from credax.training._config import AUTO, Config
 from credax.training._storage._checkpoints import FORMAT_VERSION, check_format
 from credax.training._storage._metrics import read_metrics
 
-# These change when a run stops or saves, where and how fast it runs, or how it reaches a
-# server; not its results, but for rounding.
+# These change when a run stops or saves, where and how fast it runs, or how it reaches
+# a server; not its results, but for rounding.
 _FREE = (
     "steps",
     "checkpoint_every",

@@ -44,8 +44,8 @@ class Batch(NamedTuple):
 class MicroBatches:
     """Runs a function over padded rows, `size` episodes a device.
 
-    It scans inside `jit`, where a size of 0 takes them all. Or it loops `on_host`, where
-    each micro-batch sheds its padding, and 0 takes as many as have a few thousand tokens.
+    It scans inside `jit`, where a size of 0 takes them all. Or it loops `on_host`,
+    where each micro-batch sheds its padding, and 0 takes a few thousand tokens' worth.
     """
 
     size: int

@@ -39,7 +39,8 @@ class Learner:
     ) -> tuple[Params, Metrics, jax.Array]:
         if self.on_host and not self.read:
             packed = self._packed(backbone, params, batch)
-            return *packed.gradients(self.objective, params), jnp.int32(packed.tokens)
+            gradients, metrics = packed.gradients(self.objective, params)
+            return gradients, metrics, jnp.int32(packed.tokens)
         one = functools.partial(self._gradients, backbone, params)
         return *self._micro_batches.sum(one, batch), batch.episodes.token_mask.sum()
 

@@ -60,7 +60,7 @@ class Optimizer(NamedTuple):
             for i, count in enumerate(counts)
         ]
         skipped = jnp.where(jnp.isfinite(norm), 0, state.skipped + 1)
-        state = LearnerState(params, structure.unflatten(parts), skipped)
+        state = LearnerState(params, jax.tree.unflatten(structure, parts), skipped)
         return state, {"grad_norm": norm, "skipped": skipped > 0}
 
     def transformation(self, norm: ArrayLike = 0.0) -> optax.GradientTransformation:

@@ -107,8 +107,8 @@ class Trainer:
             read=method.loss if method._has_loss else None,
             on_host=self.on_host,
         )
-        stages = self.collect, self.assign, self._learn
-        self._stages: Any = stages if self.on_host else tuple(map(jax.jit, stages))
+        stages: list[Any] = [self.collect, self.assign, self._learn]
+        self._stages = stages if self.on_host else [jax.jit(s) for s in stages]
 
     def init(self, key: jax.Array, backbone: Backbone, params: Params) -> TrainState:
         """The state takes `params` over; all else in it is a copy."""
@@ -242,7 +242,8 @@ class Trainer:
             state = state._replace(updates=state.updates + 1)
         for _ in range(self.config.epochs):
             if self.method._estimates_gradient:
-                own, report = with_frozen(state.method, backbone.frozen), {}
+                own = with_frozen(state.method, backbone.frozen)
+                report: Metrics = {}
                 gradients = self.method.estimate_gradient(
                     own, learner.params, *experience[:2]
                 )
@@ -275,7 +276,7 @@ class Trainer:
     def _with_old(
         self, backbone: Backbone, params: Params, batch: Batch
     ) -> tuple[Batch, jax.Array | int]:
-        """Adds what the ratio is to, where that is not 1; and counts the tokens read."""
+        """Adds what the ratio is to, unless it is 1; and counts the tokens read."""
         if not self.method.on_policy:
             old, read = batch.episodes.log_prob, jnp.int32(0)
         elif self.config.epochs > 1 and self.method._uses_advantages:
