@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow lint format
+.PHONY: run test test-slow accelerator-check lint format
 
 run: $(VENV)/.installed
 	$(BIN)/credax train
@@ -12,6 +12,9 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+accelerator-check: $(VENV)/.installed-dev
+	$(BIN)/python -m experiments.accelerator.check
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

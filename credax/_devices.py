@@ -4,7 +4,9 @@ These only constrain layouts, so no result depends on them but for rounding. XLA
 the communication.
 """
 
+import ctypes
 import os
+import platform
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -40,6 +42,15 @@ def device_bytes() -> int:
         return limit
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return total // device_count()
+
+
+def release_memory() -> None:
+    """Hands back to the system what freed arrays left in the C library's heap.
+
+    glibc seldom reuses those holes for aligned arrays, so a CPU run would keep growing.
+    """
+    if not on_accelerator() and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def split_rows(tree: T, axes: int = 1) -> T:

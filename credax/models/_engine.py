@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import device_bytes, device_count, whole
+from credax._devices import device_bytes, device_count, release_memory, whole
 from credax.models._attention import KeyValues
 from credax.models._config import TransformerConfig
 from credax.models._heads import Queries, label_scores, sampled
@@ -159,6 +159,7 @@ class Engine:
         if longest > self._slots.size:
             self._slots = Slots(max(self.pool_size(config), _power_of_two(longest)))
             self._pool.clear()
+            release_memory()
             shape = self._slots.size, config.num_kv_heads, config.head_dim
             self._pool += [_empty(shape, config.dtype) for _ in model.layers]
         # The entry keeps these arrays alive, so no others can have their ids.

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import device_bytes, device_count, split_rows
+from credax._devices import device_bytes, device_count, release_memory, split_rows
 from credax.models._config import TransformerConfig
 from credax.models._heads import Queries
 from credax.models._layerwise import Function, Layerwise, Stage, embed, layer, take
@@ -48,6 +48,7 @@ class Pack:
         temperature: float = 1.0,
         wanted: Collection[str] = (),
     ):
+        release_memory()
         config, self._wanted = layers.model.config, wanted
         trees = [build_tree([sequences[row] for row in rows]) for rows in lanes]
         self.tokens = sum(len(tree.tokens) for tree in trees)

@@ -3,6 +3,7 @@
 Each function imports its library, so that only its own process holds it.
 """
 
+import functools
 import tempfile
 from typing import Any
 
@@ -13,18 +14,20 @@ from experiments.benchmarks._timing import Work
 
 
 def transformers_scores(contexts: list[list[int]], answer: list[int]) -> Work:
+    return functools.partial(score_each, _load(SMOL), contexts, answer)
+
+
+def score_each(model: Any, contexts: list[list[int]], answer: list[int]) -> list[float]:
     """Runs each sequence unpadded, and keeps logits only for the answer."""
     import torch
 
-    model = _load(SMOL)
-
     @torch.inference_mode()
-    def score(context: list[int]) -> float:
-        ids = torch.tensor([context + answer[:-1]])
+    def score(context: list[int]) -> Any:
+        ids = torch.tensor([context + answer[:-1]], device=model.device)
         logits = model(ids, logits_to_keep=len(answer), use_cache=False).logits[0]
-        return logits.log_softmax(-1)[range(len(answer)), answer].sum().item()
+        return logits.float().log_softmax(-1)[range(len(answer)), answer].sum()
 
-    return lambda: [score(context) for context in contexts]
+    return torch.stack([score(context) for context in contexts]).tolist()
 
 
 def captum_ablation(
@@ -50,14 +53,18 @@ def transformers_samples(prompts: np.ndarray, tokens: int) -> Work:
     import torch
 
     model, ids = _load(SMOL), torch.tensor(prompts)
-    return lambda: model.generate(
+    return lambda: generate(model, ids, tokens)[:, -tokens:]
+
+
+def generate(model: Any, ids: Any, tokens: int) -> Any:
+    return model.generate(
         ids,
-        attention_mask=torch.ones_like(ids),
+        attention_mask=ids.new_ones(ids.shape),
         do_sample=True,
         top_k=0,
         min_new_tokens=tokens,
         max_new_tokens=tokens,
-    )[:, -tokens:]
+    )
 
 
 def trl_updates(

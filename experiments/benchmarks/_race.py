@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
+from unittest import mock
 
 import jax
 import numpy as np
@@ -43,7 +44,7 @@ def race(
             {name: pool.submit(_run).result() for name, pool in pools.items()}
             for _ in range(1 + REPEATS.value)
         )
-        peaks = {name: pool.submit(_peak_gb).result() for name, pool in pools.items()}
+        peaks = {name: pool.submit(peak_gb).result() for name, pool in pools.items()}
 
     seconds = {name: np.array([r[name][1] for r in rounds]) for name in contenders}
     figures = {
@@ -58,9 +59,13 @@ def race(
     return figures, {name: result for name, (result, _) in rounds[-1].items()}
 
 
-def apart(function: Callable[..., T], *arguments: Any) -> T:
+def apart(
+    function: Callable[..., T],
+    *arguments: Any,
+    environment: Mapping[str, str] | None = None,
+) -> T:
     """Calls a function in a process of its own."""
-    with _fresh_process() as pool:
+    with mock.patch.dict(os.environ, environment or {}), _fresh_process() as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -70,7 +75,7 @@ def _fresh_process() -> concurrent.futures.Executor:
     )
 
 
-def _peak_gb() -> float:
+def peak_gb() -> float:
     """Unlike `getrusage`, this leaves out the parent's peak."""
     (kib,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return round(int(kib) * 1024 / 1e9, 2)

@@ -16,6 +16,12 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[np.ndarray, fl
     return result, time.perf_counter() - start
 
 
+def rounds(work: Work, count: int) -> dict[str, Any]:
+    """The first call, which compiles, is kept apart."""
+    first, *later = (timed(work)[1] for _ in range(1 + count))
+    return {"first_call_seconds": round(first, 2), "seconds": spread(later)}
+
+
 def spread(values: list[float]) -> dict[str, float]:
     summary = {
         "median": statistics.median(values),

@@ -1,7 +1,5 @@
 """The trainer's updates as a benchmark's work."""
 
-import itertools
-
 import jax
 
 from credax.training._config import Config
@@ -10,22 +8,32 @@ from credax.training._update._trainer import Trainer
 from experiments.benchmarks._timing import Work
 
 
+class Updates:
+    """Trains step by step; with `problems`, on only so many of each batch."""
+
+    def __init__(self, experiment: Experiment, problems: int = 0):
+        self._experiment, self._done = experiment, 0
+        self._problems = problems or experiment.config.batch_size
+        self._trainer = Trainer(experiment.config, experiment.task, experiment.method)
+        self._backbone, params = experiment.load_model()
+        key = experiment.key(Stream.METHOD)
+        self._state = self._trainer.init(key, self._backbone, params)
+
+    def step(self) -> dict[str, float]:
+        experiment, self._done = self._experiment, self._done + 1
+        key, problems = experiment.inputs(
+            Stream.TRAIN, experiment.task, self._done, self._problems
+        )
+        self._state, metrics = self._trainer.update(
+            key, self._backbone, self._state, problems
+        )
+        jax.block_until_ready(self._state)
+        return {name: float(value) for name, value in metrics.items()}
+
+
 def updates(config: Config, steps: int, metric: str = "train/reward") -> Work:
     """Each call trains on for so many `steps`, and gives a metric of each."""
     experiment = Experiment(config)
     experiment.check()
-    task, counter = experiment.task, itertools.count(1)
-    trainer = Trainer(config, task, experiment.method)
-    backbone, params = experiment.load_model()
-    state = trainer.init(experiment.key(Stream.METHOD), backbone, params)
-
-    def update() -> float:
-        nonlocal state
-        key, problems = experiment.inputs(
-            Stream.TRAIN, task, next(counter), config.batch_size
-        )
-        state, metrics = trainer.update(key, backbone, state, problems)
-        jax.block_until_ready(state)
-        return float(metrics[metric])
-
-    return lambda: [update() for _ in range(steps)]
+    training = Updates(experiment)
+    return lambda: [training.step()[metric] for _ in range(steps)]

@@ -1,6 +1,8 @@
 """2WikiMultihopQA's two-hop questions, with single sentences to search.
 
 A sentence is a far shorter result than a paragraph, so a CPU can afford the episodes.
+Only questions that two searches by name can answer are kept. Those are about a hundred,
+so all are held out, and the training questions are made from other records' facts.
 """
 
 import itertools
@@ -13,12 +15,20 @@ from cpu_setting import data_files
 
 from credax._environment import cache_root
 from credax._hashing import json_digest
+from credax.tasks._qa._corpus import as_passage
 from credax.tasks._qa._questions import tidy
+from credax.tasks._qa._retrieval import BM25
 from credax.tasks._records import read_each
 
-HELD_OUT = 104
+TOP_K = 2
+_SHOWN = 200  # Characters of a sentence; about what 64 tokens hold.
 # The other types compare two things, so the question offers the answer.
 _CHAINED = ("compositional", "inference")
+_WORDINGS = {
+    "date of birth": ("When was {} born?", "What is the date of birth of {}?"),
+    "date of death": ("When did {} die?", "What is the date of death of {}?"),
+    "country of citizenship": ("What nationality is {}?", "Which country is {} from?"),
+}
 
 Record = dict[str, Any]
 
@@ -31,9 +41,22 @@ def two_hop_files() -> dict[str, list[str]]:
         for (path,) in sources.values()
         for record in read_each(path, dict, "questions")
     ]
-    questions = {q["question"]: q for record in records for q in _two_hops(record)}
-    train, held_out = _split(list(questions.values()))
-    content = {"train": train, "eval": held_out, "corpus": _corpus(records)}
+    corpus = _corpus(records)
+    retriever = BM25(map(as_passage, corpus))
+
+    def questions(real: bool) -> list[Record]:
+        found = {
+            question["question"]: question
+            for record in records
+            if (record["type"] in _CHAINED) == real
+            for question in _answerable(record, retriever)
+        }
+        return [found[text] for text in sorted(found)]
+
+    held_out = questions(real=True)
+    taken = {title for question in held_out for title, _ in question["context"]}
+    train = [q for q in questions(real=False) if not taken & dict(q["context"]).keys()]
+    content = {"train": train, "eval": held_out, "corpus": corpus}
 
     folder = cache_root(None).absolute() / "two_hops" / json_digest(content)[:16]
     folder.mkdir(parents=True, exist_ok=True)
@@ -47,50 +70,32 @@ def two_hop_files() -> dict[str, list[str]]:
     return {f"{name}_files": [str(path)] for name, path in paths.items()}
 
 
-def _two_hops(record: Record) -> Iterator[Record]:
-    """The record with only its supporting sentences, in hop order; or nothing."""
-    question, answer = tidy(record["question"]), record["answer"]
-    if record["type"] not in _CHAINED or _holds(question, answer):
-        return
-    pages = dict(reversed(record["context"]))
-    support = [
-        (_name(title), pages[title][index])
-        for title, index in record["supporting_facts"]
-        if index < len(pages.get(title, ()))
-    ]
-    if not len(dict(support)) == len(support) == len(record["evidences"]) == 2:
-        return
-    link = record["evidences"][0][2]
-    for hops in itertools.permutations(support):
-        (start, first), (_, second) = hops
-        if _holds(question, start) and _holds(first, link) and _holds(second, answer):
+def _answerable(record: Record, retriever: BM25) -> Iterator[Record]:
+    """A question for each two linked facts that searches for their subjects show."""
+    for first, second in itertools.permutations(record["evidences"], 2):
+        (start, relation, link), (subject, asked, answer) = first, second
+        if link != subject:
+            continue
+        if record["type"] in _CHAINED:
+            question, answer = tidy(record["question"]), record["answer"]
+        elif wordings := _WORDINGS.get(asked):
+            wording = wordings[len(start) % len(wordings)]
+            question = wording.format(f"the {relation} of film {start}")
+        else:
+            continue
+        titles = [_name(start), _name(link)]
+        results = zip(retriever.search(titles, TOP_K), (link, answer), strict=True)
+        shown = [
+            [passage.text for passage in passages if _holds(passage.text[:_SHOWN], fact)]
+            for passages, fact in results
+        ]
+        if all(shown) and not _holds(question, answer):
             yield {
                 "question": question,
                 "answer": answer,
-                "context": [[title, [sentence]] for title, sentence in hops],
-                "supporting_facts": [[title, 0] for title, _ in hops],
-                "evidences": record["evidences"],
+                "context": [[t, s[:1]] for t, s in zip(titles, shown, strict=True)],
+                "supporting_facts": [[title, 0] for title in titles],
             }
-            return
-
-
-def _split(questions: list[Record]) -> tuple[list[Record], list[Record]]:
-    """Questions that share a page stay together, so no held-out fact is trained on."""
-    train = sorted(questions, key=lambda question: json_digest(question["question"]))
-    held_out: list[Record] = []
-    while train and len(held_out) < HELD_OUT:
-        joining = train[:1]
-        while joining:
-            held_out += joining
-            train = [question for question in train if question not in joining]
-            taken = set().union(*map(_subjects, joining))
-            joining = [question for question in train if taken & _subjects(question)]
-    return train, held_out
-
-
-def _subjects(question: Record) -> set[str]:
-    """A page's title and its facts' subject may be spelt differently."""
-    return {entry[0] for entry in question["context"] + question["evidences"]}
 
 
 def _corpus(records: list[Record]) -> list[Record]:

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 import jax
 import orbax.checkpoint as ocp
 
+from credax._devices import release_memory
 from credax._options import InputError
 
 FORMAT_VERSION = 1
@@ -48,6 +49,7 @@ class Checkpoints:
             state=ocp.args.PyTreeSave(_by_name(state)),
             format=ocp.args.JsonSave({"version": FORMAT_VERSION}),
         )
+        release_memory()
         self._manager.save(step, args=items, force=True)
 
     def restore(self, step: int, like: T) -> T:

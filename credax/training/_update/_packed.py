@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import device_count, split_weights, whole
+from credax._devices import device_count, release_memory, split_weights, whole
 from credax.models._heads import label_scores
 from credax.models._layerwise import Layerwise
 from credax.models._packs import Pack, pack_limit, plan_packs
@@ -74,6 +74,7 @@ class Packed:
 
     def gradients(self, objective: Objective, params: Params) -> tuple[Params, Metrics]:
         """Of an objective to which no other token contributes."""
+        release_memory()
         totals = {name: split_weights(jnp.zeros_like(x)) for name, x in params.items()}
         # For the metrics, the sampler's figures stand in where nothing is read.
         sampled = np.asarray(whole(self._batch.episodes.log_prob))

@@ -1,0 +1,1 @@
+"""Checks and times the engine on whatever device JAX finds; see `check`."""

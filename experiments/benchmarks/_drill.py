@@ -1,0 +1,79 @@
+"""A task that runs on the host as text does, and whose episodes all have one length."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from credax.tasks import Gold, Spec, Step, Task
+from credax.training import Config, ModelConfig, WarmStartConfig
+from credax.trajectory import Tokens
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Drill(Task):
+    """Shows random tokens, and pays by the ids that were written, so no group ties.
+
+    Attributes:
+        vocab_size: The ids that it shows.
+        prompt: Tokens before the first turn, which a group shares.
+        turns: Of every episode.
+        written: Tokens of each action.
+        shown: Tokens after each action but the last, which no two episodes share.
+        spare: Further room in a context, which is never used.
+    """
+
+    jittable: ClassVar[bool] = False
+
+    vocab_size: int
+    prompt: int
+    turns: int = 1
+    written: int
+    shown: int = 1
+    spare: int = 0
+
+    @property
+    def spec(self) -> Spec:
+        turns = self.turns * self.written + (self.turns - 1) * self.shown
+        return Spec(
+            vocab_size=self.vocab_size,
+            max_turns=self.turns,
+            max_action_tokens=self.written,
+            max_length=self.prompt + turns + self.spare,
+        )
+
+    def reset(self, key: jax.Array, problem: jax.Array) -> Step:
+        return Step(state=jnp.int32(1), observation=self._random(key, self.prompt))
+
+    def step(self, key: jax.Array, state: Any, action: Tokens) -> Step:
+        done, seen = state == self.turns, self._random(key, self.shown)
+        return Step(
+            state=state + 1,
+            observation=seen._replace(length=jnp.where(done, 0, seen.length)),
+            reward=done * pay(action.ids),
+            done=done,
+            info={"eligible": ~done, "answered": done},
+        )
+
+    def gold(self, state: Any) -> Gold:
+        return Gold(*(Tokens(jnp.arange(n), jnp.int32(n)) for n in (4, 8, 2)))
+
+    def _random(self, key: jax.Array, count: int) -> Tokens:
+        ids = jax.random.randint(key, (count,), 0, self.vocab_size)
+        return Tokens(ids, jnp.int32(count))
+
+
+def pay(ids: Any) -> Any:
+    """For the last axis of a JAX, NumPy or PyTorch array."""
+    return (ids % 101 / 100).mean(-1)
+
+
+def drill_config(task: Drill, model: ModelConfig, **changes: Any) -> Config:
+    return Config(
+        task=f"{__name__}:Drill",
+        task_options=dataclasses.asdict(task),
+        model=model,
+        warm_start=WarmStartConfig(steps=0),
+        **changes,
+    )
