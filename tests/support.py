@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from flax import nnx
 
@@ -145,6 +146,23 @@ def small_config(**changes):
 
 def small_qa(tokenizer, **changes):
     return QA(tokenizer=tokenizer, **(QA_OPTIONS | changes))
+
+
+def branching_sequences(seed, count, longest=40):
+    """Each sequence leaves an earlier one at a random place; some repeat or nest."""
+    rng = np.random.default_rng(seed)
+    sequences = [rng.integers(32, size=longest // 2).tolist()]
+    for _ in range(count - 1):
+        parent = sequences[rng.integers(len(sequences))]
+        tail = rng.integers(3, size=rng.integers(longest // 2)).tolist()
+        sequences.append(
+            (parent[: rng.integers(len(parent) + 1)] + tail)[:longest] or [1]
+        )
+    return sequences
+
+
+def prefixes(sequences):
+    return {tuple(s[: n + 1]) for s in sequences for n in range(len(s))}
 
 
 def slow_score(model, context, target):

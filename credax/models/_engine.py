@@ -22,7 +22,7 @@ from credax.models._transformer import Transformer
 from credax.trajectory import Tokens
 
 _POOL_SHARE = 0.2  # Of the device's memory. The gradient takes its place afterwards.
-_SAMPLING_LANE = 8  # Neighbouring rows, which mostly have one prompt.
+SAMPLING_LANE = 8  # Neighbouring rows, which mostly have one prompt.
 
 
 class _Placed(NamedTuple):
@@ -58,9 +58,8 @@ class Engine:
         self._models: dict[tuple[int, ...], tuple[int, Layerwise]] = {}
 
     def pool_size(self, config: TransformerConfig) -> int:
-        fitting = int(_POOL_SHARE * device_bytes() / kv_bytes(config))
         # Rounded, since the size is part of every compiled program.
-        return min(_power_of_two(self._capacity), fitting - fitting % 1024)
+        return min(_power_of_two(self._capacity), largest_pool(config, device_bytes()))
 
     def log_probs(
         self,
@@ -229,7 +228,7 @@ class Engine:
         _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
         twin = nodes[first][kind]
         slots[nodes], distinct = slots[twin], np.unique(twin)
-        x = self._pass(layers, placed, distinct, _SAMPLING_LANE)
+        x = self._pass(layers, placed, distinct, SAMPLING_LANE)
         return take(x, pad(distinct.searchsorted(twin), _head_size(len(nodes))))
 
     def _pass(
@@ -260,6 +259,10 @@ class Engine:
         return x
 
 
+def largest_pool(config: TransformerConfig, memory: float) -> int:
+    return int(_POOL_SHARE * memory / kv_bytes(config)) // 1024 * 1024
+
+
 def kv_bytes(config: TransformerConfig) -> int:
     """Of one token's keys and values."""
     numbers = 2 * config.num_layers * config.num_kv_heads * config.head_dim
@@ -281,7 +284,7 @@ def _draw(
 
 
 def _head_size(rows: int) -> int:
-    return max(_power_of_two(rows), _SAMPLING_LANE)
+    return max(_power_of_two(rows), SAMPLING_LANE)
 
 
 def _power_of_two(size: int) -> int:

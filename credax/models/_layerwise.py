@@ -64,6 +64,11 @@ class Stage(NamedTuple):
         """Uses up the `pool` that it is given."""
         return _run_in_pool(self.skeleton, self.weights, x, layout, pool)
 
+    def split(self, wanted: Collection[str]) -> tuple[Params, Params]:
+        """The arrays whose gradient is wanted, and the others."""
+        trained = {n: x for n, x in self.weights.items() if self.names[n] in wanted}
+        return trained, {n: x for n, x in self.weights.items() if n not in trained}
+
     def record(
         self,
         function: Function,
@@ -78,16 +83,14 @@ class Stage(NamedTuple):
         in place, and returns the cotangent of `x`. With `remat` it computes everything
         again; without, all but the products with weights.
         """
-        names = {own: name for own, name in self.names.items() if name in wanted}
-        trained = {own: self.weights[own] for own in names}
-        frozen = {own: w for own, w in self.weights.items() if own not in names}
+        trained, frozen = self.split(wanted)
         inputs = trained, x, frozen, given
         y, saved = _forward(self.skeleton, function, remat, inputs)
 
         def backward(cotangent: Any, totals: Params) -> Any:
-            sums = {own: totals[name] for own, name in names.items()}
+            sums = {own: totals[self.names[own]] for own in trained}
             dx, sums = _backward(saved, inputs, cotangent, sums)
-            totals.update({names[own]: total for own, total in sums.items()})
+            totals.update({self.names[own]: total for own, total in sums.items()})
             return dx
 
         return y, backward

@@ -52,7 +52,7 @@ class Pack:
         config, self._wanted = layers.model.config, wanted
         trees = [build_tree([sequences[row] for row in rows]) for rows in lanes]
         self.tokens = sum(len(tree.tokens) for tree in trees)
-        width = pack_width(max(len(tree.tokens) for tree in trees))
+        width = sizes().pack_width(max(len(tree.tokens) for tree in trees))
         tokens, depth, end = np.zeros((3, device_count(), width), np.int32)
         chosen, nodes = [], []
         for lane, (rows, tree) in enumerate(zip(lanes, trees, strict=True)):
@@ -90,11 +90,11 @@ class Pack:
 
     def backward(self, cotangents: np.ndarray, totals: Params) -> None:
         """Adds the gradient of `(cotangents * answers).sum()` to `totals`, once."""
-        sizes = np.cumsum([len(places) for places in self._places])
-        merged = np.zeros((sizes[-1], cotangents.shape[1]), np.float32)
+        ends = np.cumsum([len(places) for places in self._places])
+        merged = np.zeros((ends[-1], cotangents.shape[1]), np.float32)
         np.add.at(merged, self._kind, cotangents)
         dx = _zeros(self._shape.shape, self._shape.dtype)
-        parts = np.split(merged, sizes[:-1])
+        parts = np.split(merged, ends[:-1])
         for head, places, part in zip(self._heads, self._places, parts, strict=True):
             dx = _add_at(dx, places, head(part, totals))
         while self._steps:  # Popped, so that each layer's activations are freed.
@@ -120,17 +120,8 @@ def plan_packs(sequences: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
     """The `lanes` of each pack that the sequences need."""
     if not sequences:
         return []
-    trees = split_tree(sequences, pack_limit(max(map(len, sequences))))
+    trees = split_tree(sequences, sizes().pack_limit(max(map(len, sequences))))
     return [trees[i : i + device_count()] for i in range(0, len(trees), device_count())]
-
-
-def pack_limit(longest: int) -> int:
-    """The most tokens in a tree: room for the longest sequence and some siblings."""
-    return pack_width(longest + sizes().pack)
-
-
-def pack_width(tokens: int) -> int:
-    return sizes().round_up(tokens, sizes().lane, finer=2)
 
 
 def recomputes(config: TransformerConfig, tokens: int) -> bool:

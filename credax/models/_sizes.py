@@ -23,16 +23,21 @@ class Sizes(NamedTuple):
         step = max(power // (self.steps * finer), least)
         return max(int(size) + -int(size) % step, least)
 
+    def pack_width(self, tokens: int) -> int:
+        return self.round_up(tokens, self.lane, finer=2)
+
+    def pack_limit(self, longest: int) -> int:
+        """The most tokens in a pack: room for its longest sequence and some siblings."""
+        return self.pack_width(longest + self.pack)
+
 
 # A CPU pays for all padding. An accelerator pays more for compiling.
 _CPU = Sizes(lane=64, block=512, rows=64, head=128, pack=512, keys=128, steps=2)
-_ACCELERATOR = Sizes(
-    512, block=4096, rows=256, head=1024, pack=2048, keys=1024, steps=1
-)
+ACCELERATOR = Sizes(512, block=4096, rows=256, head=1024, pack=2048, keys=1024, steps=1)
 
 
 def sizes() -> Sizes:
-    return _ACCELERATOR if on_accelerator() else _CPU
+    return ACCELERATOR if on_accelerator() else _CPU
 
 
 def pad(values: np.ndarray, size: int, fill: int = 0) -> np.ndarray:

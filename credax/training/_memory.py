@@ -8,7 +8,7 @@ from credax._devices import device_bytes, on_accelerator
 from credax._options import InputError
 from credax.models import Engine, TransformerConfig
 from credax.models._engine import kv_bytes
-from credax.models._packs import pack_limit, product_bytes, recomputes
+from credax.models._packs import product_bytes, recomputes
 from credax.models._sizes import sizes
 from credax.tasks import Spec
 from credax.training._config import Config
@@ -111,7 +111,7 @@ def _weights(model: TransformerConfig, rank: int) -> tuple[int, int, int]:
 
 def _pack_bytes(model: TransformerConfig, spec: Spec) -> float:
     """What is kept of every layer, and the most that a backward program adds."""
-    width, narrow = pack_limit(spec.max_length), jnp.dtype(model.dtype).itemsize
+    width, narrow = sizes().pack_limit(spec.max_length), jnp.dtype(model.dtype).itemsize
     kept = model.num_layers * model.width * narrow
     if not recomputes(model, width):
         kept = product_bytes(model)

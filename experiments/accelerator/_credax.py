@@ -28,14 +28,18 @@ class _Untrained(Experiment):
 
     def load_model(self) -> tuple[Backbone, Params]:
         model, rank = self.random_model(), self.config.model.lora_rank
-        return split_model(add_lora(jax.random.key(0), model, rank=rank) if rank else model)
+        return split_model(
+            add_lora(jax.random.key(0), model, rank=rank) if rank else model
+        )
 
     def random_model(self) -> Transformer:
         """In the dtype of activations, made a layer at a time to spare memory."""
         shape, rngs = self.architecture, nnx.Rngs(0)
 
         def made(layers: int) -> Transformer:
-            model = Transformer(dataclasses.replace(shape, num_layers=layers), rngs=rngs)
+            model = Transformer(
+                dataclasses.replace(shape, num_layers=layers), rngs=rngs
+            )
             return jax.tree.map(lambda x: x.astype(shape.dtype), model)
 
         model = made(1)
@@ -67,8 +71,13 @@ def times(jobs: Jobs) -> dict[str, Any]:
         loss=LossConfig(kl_weight=0),
     )
     model, (contexts, answer) = experiment.random_model(), jobs.counterfactuals()
-    keys = np.asarray(jax.random.key_data(jax.random.split(jax.random.key(0), episodes)))
-    prompts, limits = list(jobs.prompts().repeat(GROUP_SIZE, 0)), np.full(episodes, task.written)
+    keys = np.asarray(
+        jax.random.key_data(jax.random.split(jax.random.key(0), episodes))
+    )
+    prompts, limits = (
+        list(jobs.prompts().repeat(GROUP_SIZE, 0)),
+        np.full(episodes, task.written),
+    )
 
     def sample() -> np.ndarray:
         engine = Engine(episodes * task.spec.max_length)
@@ -76,7 +85,9 @@ def times(jobs: Jobs) -> dict[str, Any]:
 
     figures = {
         "sampling": rounds(sample, ROUNDS),
-        "scoring": rounds(lambda: score(model, contexts, [answer] * len(contexts)), ROUNDS),
+        "scoring": rounds(
+            lambda: score(model, contexts, [answer] * len(contexts)), ROUNDS
+        ),
     }
     model = None  # type: ignore[assignment]
     updates = Updates(experiment)
@@ -86,14 +97,18 @@ def times(jobs: Jobs) -> dict[str, Any]:
 def paper_size(jobs: Jobs, rank: int) -> dict[str, Any]:
     """Two LAPO updates with the paper's pool and loss, on some of its 512 groups."""
     loss = LossConfig(kl_weight=0.001, entropy_weight=0.001)
-    experiment = _experiment(jobs, jobs.search, rank, batch_size=512, group_size=5, loss=loss)
+    experiment = _experiment(
+        jobs, jobs.search, rank, batch_size=512, group_size=5, loss=loss
+    )
     updates, steps = Updates(experiment, jobs.search_groups), []
     seconds = [timed(lambda: steps.append(updates.step()))[1] for _ in range(2)]
     shown = ("grad_norm", "log_prob_gap", "clip_fraction", "kl", "skipped")
     metrics = {name: [row[f"train/{name}"] for row in steps] for name in shown}
     peak = peak_gb()
     if on_accelerator():
-        peak = round(jax.local_devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9, 1)
+        peak = round(
+            jax.local_devices()[0].memory_stats()["peak_bytes_in_use"] / 1e9, 1
+        )
     return {
         "episodes": 5 * jobs.search_groups,
         "length": jobs.search.spec.max_length,

@@ -95,10 +95,14 @@ def resuming() -> dict[str, Any]:
             train(dataclasses.replace(config, steps=steps), folder / run, quiet=True)
             for run, steps in (("whole", 2), ("parts", 1), ("parts", 2))
         )
-    first, second = (np.asarray(ravel_pytree(run.policy)[0]) for run in (whole, resumed))
+    first, second = (
+        np.asarray(ravel_pytree(run.policy)[0]) for run in (whole, resumed)
+    )
     chosen, difference = whole.policy.model.config, np.abs(first - second).max()
     return {
-        "chosen": {n: getattr(chosen, n) for n in ("dtype", "remat", "fused_attention")},
+        "chosen": {
+            n: getattr(chosen, n) for n in ("dtype", "remat", "fused_attention")
+        },
         "largest_difference": float(difference),
         "passed": bool(difference == 0),
     }

@@ -31,7 +31,9 @@ class Jobs(NamedTuple):
         rng, contexts = np.random.default_rng(0), []
         for _ in range(4):
             lengths = (self.turn_tokens * rng.uniform(0.85, 1.15, 9)).astype(int)
-            prompt, *turns = (rng.integers(self.shape.vocab_size, size=n) for n in lengths)
+            prompt, *turns = (
+                rng.integers(self.shape.vocab_size, size=n) for n in lengths
+            )
             for mask in np.asarray(leave_one_out_plan(8).masks):
                 kept = [turn for turn, shown in zip(turns, mask, strict=True) if shown]
                 contexts.append(np.concatenate([prompt, *kept]).tolist())
@@ -40,7 +42,13 @@ class Jobs(NamedTuple):
 
 _QWEN = ARCHITECTURES["Qwen/Qwen2.5-3B-Instruct"][0]
 _TINY = dataclasses.replace(
-    _QWEN, vocab_size=512, num_layers=2, width=64, num_heads=4, head_dim=16, mlp_width=96
+    _QWEN,
+    vocab_size=512,
+    num_layers=2,
+    width=64,
+    num_heads=4,
+    head_dim=16,
+    mlp_width=96,
 )
 
 JOBS = {
@@ -49,7 +57,9 @@ JOBS = {
         Drill(vocab_size=_QWEN.vocab_size, prompt=512, written=128),
         groups=16,
         turn_tokens=320,
-        search=Drill(vocab_size=_QWEN.vocab_size, prompt=256, turns=4, written=48, shown=1216),
+        search=Drill(
+            vocab_size=_QWEN.vocab_size, prompt=256, turns=4, written=48, shown=1216
+        ),
         search_groups=6,
     ),
     "small": Jobs(
@@ -57,7 +67,9 @@ JOBS = {
         Drill(vocab_size=_TINY.vocab_size, prompt=32, written=8),
         groups=2,
         turn_tokens=8,
-        search=Drill(vocab_size=_TINY.vocab_size, prompt=8, turns=4, written=2, shown=8),
+        search=Drill(
+            vocab_size=_TINY.vocab_size, prompt=8, turns=4, written=2, shown=8
+        ),
         search_groups=1,
     ),
 }

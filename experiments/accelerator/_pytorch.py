@@ -33,7 +33,9 @@ def times(jobs: Jobs) -> dict[str, Any]:
             rewards = pay(ids[:, -written:])
             advantages = (rewards - rewards.mean()) / (rewards.std() + 1e-6)
             with torch.autocast(device, narrow, enabled=device == "cuda"):
-                logits = learner(ids[:, :-1], logits_to_keep=written, use_cache=False).logits
+                logits = learner(
+                    ids[:, :-1], logits_to_keep=written, use_cache=False
+                ).logits
             chosen = logits.float().log_softmax(-1).gather(-1, ids[:, -written:, None])
             (-(advantages[:, None, None] * chosen).mean() / len(groups)).backward()
         norm = torch.nn.utils.clip_grad_norm_(learner.parameters(), 1.0)

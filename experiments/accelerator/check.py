@@ -44,7 +44,11 @@ PARTS = flags.DEFINE_list("parts", list(_PARTS), "Those to run.")
 
 def _device() -> dict[str, Any]:
     device = jax.local_devices()[0]
-    return {"backend": device.platform, "kind": device.device_kind, "bytes": device_bytes()}
+    return {
+        "backend": device.platform,
+        "kind": device.device_kind,
+        "bytes": device_bytes(),
+    }
 
 
 def _environment(part: str, device: dict[str, Any]) -> dict[str, str]:
@@ -76,8 +80,12 @@ def main(_: list[str]) -> None:
     with tempfile.TemporaryDirectory() as cache:  # Empty, as on a new machine.
         for part in PARTS.value:
             start, settings = time.perf_counter(), _environment(part, device)
-            figures = apart(_run, part, size, environment=settings | {"CREDAX_CACHE": cache})
-            results[part] = figures | {"part_seconds": round(time.perf_counter() - start)}
+            figures = apart(
+                _run, part, size, environment=settings | {"CREDAX_CACHE": cache}
+            )
+            results[part] = figures | {
+                "part_seconds": round(time.perf_counter() - start)
+            }
             results["seconds"] = round(time.perf_counter() - began)
             print(part, json.dumps(results[part]), flush=True)
             Path(OUTPUT.value).write_text(json.dumps(results, indent=2) + "\n")

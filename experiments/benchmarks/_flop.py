@@ -15,8 +15,8 @@ def needed_flop(
 
     The last `predictions` tokens of each row predict the next.
     """
-    tree = build_tree([np.array(row) for row in rows], [predictions] * len(rows))
-    scored = np.unique(np.concatenate(tree.tails))
+    tree = build_tree([np.array(row) for row in rows])
+    scored = np.unique(np.concatenate([path[-predictions:] for path in tree.paths]))
     queries, keys = (
         heads * config.head_dim for heads in (config.num_heads, config.num_kv_heads)
     )

@@ -1,8 +1,9 @@
-"""The memory that an update needs on one device of a mesh, from shapes alone."""
+"""The memory that an update needs on an accelerator, by XLA's analysis of its programs.
 
-import dataclasses
+They are the engine's own, compiled from shapes for the largest sizes that it gives them.
+"""
+
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,110 +12,131 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from credax._devices import AXES, weight_layout
-from credax.methods import GRPO
-from credax.models import Transformer, TransformerConfig, add_lora, empty_cache
-from credax.models._parameters import split_model
-from credax.models._prefix_tree import TreeBlock
-from credax.models._sampling import sample_in_place
-from credax.models._scoring import _BLOCK_SIZE, _read_block
-from credax.tasks import Spec, Step, Task
-from credax.training import Config
-from credax.training._update._learner import Learner
-from credax.training._update._objectives import action_limit
-from credax.training._update._trainer import Trainer
-from credax.trajectory import Tokens
+from credax.models import Transformer, TransformerConfig, add_lora
+from credax.models import _layerwise as programs
+from credax.models._attention import KeyValues
+from credax.models._engine import SAMPLING_LANE, largest_pool
+from credax.models._heads import label_scores, sampled
+from credax.models._layouts import InPool, Uncached
+from credax.models._parameters import narrowed, split_model
+from credax.models._sizes import ACCELERATOR
+from credax.training import OptimizerConfig
+from credax.training._update._optimizer import Optimizer, _step
 
-
-@dataclasses.dataclass(frozen=True)
-class Sizes(Task):
-    """Has the sizes of a task of four turns, and is only ever traced."""
-
-    vocab_size: int
-    length: int
-
-    @property
-    def spec(self) -> Spec:
-        return Spec(
-            vocab_size=self.vocab_size,
-            max_turns=4,
-            max_action_tokens=self.length // 8,
-            max_length=self.length,
-        )
-
-    def reset(self, key: jax.Array, problem: jax.Array) -> Step:
-        return Step(state=problem, observation=Tokens.of([0]))
-
-    def step(self, key: jax.Array, state: Any, action: Tokens) -> Step:
-        return self.reset(key, state)
+_PER_TOKEN = 64  # Bytes of a batch's trajectory, its credit and the loss's inputs.
 
 
 def device_bytes(
-    mesh: Mesh, shape: TransformerConfig, episodes: int, length: int, lora_rank: int = 0
+    mesh: Mesh,
+    shape: TransformerConfig,
+    episodes: int,
+    length: int,
+    memory: float,
+    lora_rank: int = 0,
 ) -> dict[str, dict[str, int]]:
-    """On one device, the sizes of some `arrays`, and the peaks of the `stages`."""
-    task = Sizes(shape.vocab_size, length)
-    config = Config(batch_size=episodes // 8, group_size=8, micro_batch_size=1)
-    trainer, spec = Trainer(config, task, GRPO()), task.spec
+    """On one device with so much `memory`, some `arrays`, and the `stages`' peaks."""
+    sizes, devices = ACCELERATOR, mesh.size
 
-    def prepare() -> tuple[Any, ...]:
-        key = jax.random.key(0)
-        model = Transformer(shape, rngs=nnx.Rngs(key))
-        model = jax.tree.map(lambda x: x.astype(shape.dtype), model)
-        model = add_lora(key, model, rank=lora_rank) if lora_rank else model
-        backbone, params = split_model(model)
-        state = trainer.init(key, backbone, params)
-        played = trainer.collect(key, backbone, state, jnp.arange(config.batch_size))
-        batch = trainer.assign(key, backbone, state, played).batch
-        ids, node = batch.episodes.tokens[:, 0], jnp.zeros(_BLOCK_SIZE, jnp.int32)
-        inputs = (
-            jax.random.split(key, episodes),
-            Tokens(ids, ids[:, 0]),
-            jax.tree.map(lambda x: x[: mesh.size], batch),
-            empty_cache(model, 1, length + _BLOCK_SIZE).layers,
-            TreeBlock(*[node] * 3, jnp.zeros((_BLOCK_SIZE, length), bool)),  # type: ignore
-        )
-        weights = backbone, state, backbone.model(params)
-        return weights, empty_cache(model, episodes, length), inputs
+    def array(dims: tuple[int, ...], dtype: Any, *axes: Any) -> Any:
+        sharding = NamedSharding(mesh, PartitionSpec(*axes))
+        return jax.ShapeDtypeStruct(dims, dtype, sharding=sharding)
 
-    def laid_out(tree: Any, layout: Callable[[Any], PartitionSpec]) -> Any:
+    def weights(tree: Any) -> Any:
         return jax.tree.map(
-            lambda x: x.update(sharding=NamedSharding(mesh, layout(x.shape))), tree
+            lambda x: array(x.shape, x.dtype, *weight_layout(x.shape)), tree
         )
 
-    weights, cache, inputs = jax.eval_shape(prepare)
-    backbone, state, model = laid_out(weights, weight_layout)
-    cache = laid_out(cache, lambda _: PartitionSpec(AXES))
-    keys, contexts, micro_batch, path, block = laid_out(
-        inputs, lambda _: PartitionSpec()
+    def load() -> Any:
+        model = Transformer(shape, rngs=nnx.Rngs(0))
+        if lora_rank:
+            model = jax.tree.map(lambda x: x.astype(shape.dtype), model)
+            model = add_lora(jax.random.key(0), model, rank=lora_rank)
+        backbone, params = split_model(model)
+        return backbone, params, narrowed(params, shape.dtype)
+
+    backbone, params, reference = weights(jax.eval_shape(load))
+    learning = programs.Layerwise.of(backbone.model(params))
+    sampling = programs.Layerwise.of(backbone.model(reference))
+
+    def tokens(lanes: int, width: int, keys: int) -> tuple[Any, Any, Any]:
+        """Hidden states, their rotation and their mask."""
+        return (
+            array((lanes, width, shape.width), shape.dtype, AXES),
+            array((2, lanes, 1, width, shape.head_dim // 2), jnp.float32),
+            array((lanes, width, keys), bool, AXES),
+        )
+
+    slots = largest_pool(shape, memory)
+    pool = KeyValues(
+        *[array((slots, shape.num_kv_heads, shape.head_dim), shape.dtype)] * 2
     )
-    params, learner = state.learner.params, trainer.learner
-    sampling = sample_in_place.lower(
-        keys, model, contexts, cache, max_tokens=spec.max_action_tokens
+
+    def in_pool(count: int, width: int, keys: int) -> int:
+        lanes, keys = devices * count // width, sizes.round_up(keys, sizes.keys)
+        x, *layout = tokens(lanes, width, keys)
+        places = (array((lanes, n), jnp.int32) for n in (width, keys))
+        stage = sampling.layers[0]
+        given = stage.skeleton, stage.weights, x, InPool(*layout, *places), pool
+        return _bytes((x, layout)) + _allocated(programs._run_in_pool.lower(*given))
+
+    def differentiated(stage: programs.Stage, function: Any, x: Any, given: Any) -> int:
+        trained, frozen = stage.split(params)
+        inputs = trained, x, frozen, given
+        forward = programs._forward.trace(stage.skeleton, function, True, inputs)
+        y, saved = jax.tree.map(lambda a: array(a.shape, a.dtype), forward.out_info)
+        backward = programs._backward.lower(saved, inputs, y, trained)
+        return _bytes(saved) + max(_allocated(forward.lower()), _allocated(backward))
+
+    scalar, rows = array((), jnp.float32), devices * sizes.rows
+    keys = array((rows, 2), jnp.uint32), array((), jnp.int32), None, scalar
+    hidden, head = array((rows, shape.width), shape.dtype, AXES), sampling.head
+    drawing = programs._run.lower(head.skeleton, sampled, head.weights, hidden, keys)
+    # Rows that share nothing each bring all their keys to their lane.
+    generating = max(
+        in_pool(sizes.rows, SAMPLING_LANE, SAMPLING_LANE * length),
+        in_pool(sizes.block, sizes.lane, SAMPLING_LANE * length),
+        _allocated(drawing),
     )
-    scoring = _read_block.lower(model, path, block, _BLOCK_SIZE)
-    reference = Learner._log_probs.lower(learner, backbone, params, micro_batch)
-    gradient = Learner._gradients.lower(learner, backbone, params, micro_batch)
-    descent = Learner._apply.lower(learner, state.learner, params, 1.0, {})
-    # Each program, and what is held beside the training state while it runs.
-    stages = {
-        "sampling": (sampling, cache),
-        "scoring": (scoring, path),
-        "reference": (reference, None),
-        "gradient": (gradient, params),  # The sum over earlier micro-batches.
-        "descent": (descent, params),
+
+    width, rows = sizes.pack_limit(length), devices * sizes.head
+    x, *layout = tokens(devices, width, width)
+    labels = array((rows,), jnp.int32), None, scalar
+    hidden = array((rows, shape.width), shape.dtype, AXES)
+    kept = (shape.num_layers + 3) * _bytes(x) + _bytes(layout)
+    differentiating = max(
+        differentiated(
+            learning.embedding, programs.embed, None, array(x.shape[:2], jnp.int32)
+        ),
+        differentiated(learning.layers[0], programs.layer, x, Uncached(*layout)),
+        differentiated(learning.head, label_scores, hidden, labels),
+    )
+
+    largest = max(params.values(), key=lambda x: x.size)
+    optimizer = Optimizer(OptimizerConfig())
+    parts, structure = jax.tree.flatten(
+        jax.eval_shape(optimizer.transformation().init, largest)
+    )
+    moments = [largest if part.ndim else None for part in parts]
+    counts = [None if part.ndim else array((), part.dtype) for part in parts]
+    descent = _step.lower(
+        optimizer, structure, largest, moments, counts, largest, scalar, 1.0, True
+    )
+
+    arrays = {
+        "weights": _bytes((backbone, params)),
+        "moments": 2 * _bytes(params),
+        "reference": _bytes(reference),
+        "batch": episodes * length * _PER_TOKEN,
     }
-    held = _bytes((backbone, state))
+    held, pools = sum(arrays.values()), shape.num_layers * _bytes(pool)
+    copies = _bytes([x for n, x in reference.items() if x.dtype != params[n].dtype])
     return {
-        "arrays": {
-            "weights": _bytes((backbone, params)),
-            "moments": _bytes(state.learner.optimizer),
-            "reference": _bytes(state.reference),
-            "kv_cache": _bytes(cache),
-            "logits": 4 * action_limit(spec) * spec.vocab_size,
-        },
+        "arrays": arrays | {"pool": pools},
         "stages": {
-            name: held + _bytes(beside) + _allocated(program)
-            for name, (program, beside) in stages.items()
+            "generate": held + pools + copies + generating,
+            "reference": held + pools + copies + differentiating,
+            "gradient": held + _bytes(params) + kept + differentiating,
+            "descent": held + _bytes(params) + _allocated(descent),
         },
     }
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from experiments.benchmarks._drill import pay
 from experiments.benchmarks._race import SMOL
 from experiments.benchmarks._timing import Work
 
@@ -68,38 +69,28 @@ def generate(model: Any, ids: Any, tokens: int) -> Any:
 
 
 def trl_updates(
-    folder: str,
-    prompts: list[str],
-    *,
-    steps: int,
-    batch_size: int,
-    group_size: int,
-    micro_batch_size: int,
-    tokens: int,
-    kl_weight: float,
+    prompts: list[str], group_size: int, micro_batch_size: int, tokens: int
 ) -> Work:
-    """GRPO for the share of even tokens, with nothing logged or saved."""
+    """One GRPO update for `Drill`'s reward, with nothing logged or saved."""
     import datasets
     import transformers
     import trl
 
-    rewards: list[float] = []
+    episodes = len(prompts) * group_size
 
-    def even(completion_ids: list[list[int]], **_: Any) -> list[float | None]:
-        assert np.shape(completion_ids) == (batch_size * group_size, tokens)
-        shares = (np.array(completion_ids) % 2 == 0).mean(-1).tolist()
-        rewards.append(float(np.mean(shares)))
-        return shares
+    def reward(completion_ids: list[list[int]], **_: Any) -> list[float | None]:
+        assert np.shape(completion_ids) == (episodes, tokens)
+        return pay(np.array(completion_ids)).tolist()
 
     options = trl.GRPOConfig(
-        tempfile.mkdtemp(dir=folder),
-        max_steps=steps,
+        tempfile.mkdtemp(),
+        max_steps=1,
         per_device_train_batch_size=micro_batch_size,
-        gradient_accumulation_steps=batch_size * group_size // micro_batch_size,
+        gradient_accumulation_steps=episodes // micro_batch_size,
         num_generations=group_size,
         max_completion_length=tokens,
         generation_kwargs={"min_new_tokens": tokens},
-        beta=kl_weight,
+        beta=0.0,
         use_cpu=True,
         bf16=False,
         gradient_checkpointing=False,
@@ -109,19 +100,14 @@ def trl_updates(
         disable_tqdm=True,
     )
     trainer = trl.GRPOTrainer(
-        _load(folder),
-        even,
+        _load(SMOL),
+        reward,
         options,
         datasets.Dataset.from_dict({"prompt": prompts}),
-        processing_class=transformers.AutoTokenizer.from_pretrained(folder),
+        processing_class=transformers.AutoTokenizer.from_pretrained(SMOL),
     )
     trainer.remove_callback(transformers.PrinterCallback)
-
-    def train() -> list[float]:
-        trainer.train()
-        return rewards[-steps:]
-
-    return train
+    return lambda: trainer.train().global_step
 
 
 def _load(name: str) -> Any:

@@ -3,17 +3,14 @@
 python -m experiments.benchmarks.default_run [--seeds=5] [--output=FILE]
 """
 
-import json
-import subprocess
-import sys
 import tempfile
-import time
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from absl import app, flags
 
+from experiments.benchmarks._command import measured_run, metrics
 from experiments.benchmarks._report import report
 
 SEEDS = flags.DEFINE_integer("seeds", 5, "How many, counting from 0.", lower_bound=1)
@@ -21,16 +18,11 @@ SEEDS = flags.DEFINE_integer("seeds", 5, "How many, counting from 0.", lower_bou
 
 def run(seed: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "credax", "train", f"--config.seed={seed}"]
-        start = time.perf_counter()
-        subprocess.run(
-            [*command, "--workdir=run", "--cache_dir=cache"], cwd=folder, check=True
-        )
-        seconds = time.perf_counter() - start
-        lines = Path(folder, "run", "metrics.jsonl").read_text().splitlines()
-    rows = [row for row in map(json.loads, lines) if "eval/success" in row]
+        flags = f"--config.seed={seed}", f"--cache_dir={folder}/cache"
+        seconds = measured_run(Path(folder, "run"), *flags)["seconds"]
+        rows = [row for row in metrics(Path(folder, "run")) if "eval/success" in row]
     success = {row["step"]: round(row["eval/success"], 3) for row in rows}
-    return {"seed": seed, "seconds": round(seconds), "success_by_step": success}
+    return {"seed": seed, "seconds": seconds, "success_by_step": success}
 
 
 def main(argv: list[str]) -> None:

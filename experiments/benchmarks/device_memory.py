@@ -1,41 +1,49 @@
-"""Compiles large models' updates for H100s, from shapes, and reports their memory.
+"""The memory of the paper-size LAPO config on one GPU, by XLA's analysis.
 
-    pip install ".[cuda]"
     python -m experiments.benchmarks.device_memory [--output=FILE]
 
-It needs no GPU. The stages are the programs that an update on text runs.
+It compiles for the device that JAX finds, and allocates nothing on it.
 """
 
 import dataclasses
 
 import jax
+import numpy as np
 from absl import app, flags
+from jax.sharding import Mesh
 
+from credax._devices import AXES
 from experiments.architectures import ARCHITECTURES
-from experiments.benchmarks._h100 import h100_mesh
 from experiments.benchmarks._memory import device_bytes
 from experiments.benchmarks._report import report
 
-MODELS = flags.DEFINE_list(
-    "models", "Qwen/Qwen2.5-3B-Instruct,Qwen/Qwen3-8B", "Of `architectures.py`."
+MODEL = flags.DEFINE_string(
+    "model", "Qwen/Qwen2.5-3B-Instruct", "Of `architectures.py`."
 )
-DEVICES = flags.DEFINE_integer("devices", 8, "All on the fsdp axis.")
-EPISODES = flags.DEFINE_integer("episodes", 256, "Of an update, in groups of 8.")
-LENGTH = flags.DEFINE_integer("length", 4096, "Of a context, half of it written.")
-LORA_RANK = flags.DEFINE_integer("lora_rank", 0, "0 trains every weight.")
+EPISODES = flags.DEFINE_integer("episodes", 2560, "Of an update.")
+LENGTH = flags.DEFINE_integer("length", 4096, "Of a context.")
+JAX_SHARE = 0.75  # Of a GPU's memory, by default.
+CARDS = {"all weights": (80, 0), "LoRA": (24, 16)}  # GiB, and the rank.
 
 
 def main(_: list[str]) -> None:
-    jax.config.update("jax_platforms", "cpu")  # So that no driver is looked for.
-    mesh = h100_mesh(DEVICES.value)
-    shapes = {
-        name: dataclasses.replace(ARCHITECTURES[name][0], dtype="bfloat16", remat=True)
-        for name in MODELS.value
-    }
-    sizes = {flag.name: flag.value for flag in (EPISODES, LENGTH, LORA_RANK)}
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        models = {name: device_bytes(mesh, x, **sizes) for name, x in shapes.items()}
-    report({"jax": jax.__version__, "devices": mesh.size, **sizes, "bytes": models})
+    device = jax.local_devices()[0]
+    mesh = Mesh(np.array([[device]]), AXES)
+    shape = dataclasses.replace(
+        ARCHITECTURES[MODEL.value][0],
+        dtype="bfloat16",
+        remat=True,
+        fused_attention=True,
+    )
+    sizes, cases = {"episodes": EPISODES.value, "length": LENGTH.value}, {}
+    for name, (gib, rank) in CARDS.items():
+        limit = JAX_SHARE * gib * 2**30
+        with jax.set_mesh(mesh):
+            needs = device_bytes(mesh, shape, *sizes.values(), limit, rank)
+        cases[name] = {"card_gib": gib, "limit": limit} | needs
+    report(
+        {"jax": jax.__version__, "device": device.device_kind, **sizes, "bytes": cases}
+    )
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ import credax
 from credax.cli._config import read_config_file, resolve
 from credax.losses._reward_model import POOLINGS
 from credax.models import Transformer
-from credax.models._step_scores import step_features_on_host
+from credax.models._step_scores import step_features
 from credax.rollout import demonstrate
 from credax.tasks import Task
 from credax.training._experiment import Experiment
@@ -50,7 +50,7 @@ def read(model: Transformer, task: Task, count: int, folder: Path) -> Chains:
             played = demonstrate(jax.random.key(0), task, np.arange(start, end))[:, 0]
             off_track = played.info.get("off_track", ~played.turn_mask)
             part = Chains(
-                np.asarray(step_features_on_host(model, played)),
+                np.asarray(step_features(model, played)),
                 np.asarray(played.turn_mask),
                 np.asarray(played.returns > 0),
                 np.asarray(credax.lca_first_error(off_track, played.turn_mask)),

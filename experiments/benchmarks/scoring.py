@@ -4,6 +4,7 @@ python -m experiments.benchmarks.scoring [--output=FILE]
 """
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from absl import app
 
 import credax.models
 from credax import Plan, leave_one_out_plan, shapley_plan
-from credax.models._scoring import score_and_count
+from credax.models._scoring import score_on, scoring_engine
 from experiments.benchmarks import _peers
 from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._profile import Profile, matmul_rate
@@ -20,7 +21,8 @@ from experiments.benchmarks._race import SMOL, race, setting
 from experiments.benchmarks._report import report
 from experiments.benchmarks._timing import Work
 
-PROMPT_TOKENS, TURN_TOKENS, ANSWER_TOKENS = 100, 80, 8
+PROMPT_TOKENS, ANSWER_TOKENS = 100, 8
+TURN_TOKENS = (69, 90, 75, 84, 72, 87, 78, 81)
 
 
 def credax_scores(contexts: list[list[int]], answer: list[int]) -> Work:
@@ -30,17 +32,19 @@ def credax_scores(contexts: list[list[int]], answer: list[int]) -> Work:
 
 def compare(plan: Plan, with_captum: bool) -> dict[str, Any]:
     masks = np.asarray(plan.masks)
-    sizes = [PROMPT_TOKENS, masks.shape[1] * TURN_TOKENS, ANSWER_TOKENS]
-    prompt, turns, answer, _ = np.split(prose(), np.cumsum(sizes))
-    turns = turns.reshape(-1, TURN_TOKENS)
-    contexts = [np.append(prompt, turns[mask]).tolist() for mask in masks]
+    sizes = [PROMPT_TOKENS, *TURN_TOKENS[: masks.shape[1]], ANSWER_TOKENS]
+    prompt, *turns, answer, _ = np.split(prose(), np.cumsum(sizes))
+    contexts = [
+        np.concatenate([prompt, *itertools.compress(turns, mask)]).tolist()
+        for mask in masks
+    ]
     job = contexts, answer.tolist()
     contenders = {
         "credax": functools.partial(credax_scores, *job),
         "transformers": functools.partial(_peers.transformers_scores, *job),
     }
     if with_captum:
-        parts = prompt.tolist(), turns.tolist(), answer.tolist()
+        parts = prompt.tolist(), [turn.tolist() for turn in turns], answer.tolist()
         contenders["captum"] = functools.partial(_peers.captum_ablation, *parts)
     figures, results = race(contenders)
 
@@ -54,10 +58,10 @@ def compare(plan: Plan, with_captum: bool) -> dict[str, Any]:
 def profile(contexts: list[list[int]], answer: list[int]) -> dict[str, Any]:
     model, _ = credax.models.load_pretrained(SMOL)
     targets = [answer] * len(contexts)
-    tokens = score_and_count(model, contexts, targets)[1]
+    score_on(engine := scoring_engine(), model, contexts, targets)
     rows = [context + answer[:-1] for context in contexts]
     return {
-        "tokens": tokens,
+        "tokens": engine.tokens,
         "peer_tokens": sum(map(len, rows)),
         "gflop": round(needed_flop(model.config, rows, len(answer)) / 1e9),
         "matmul_share": Profile.of(

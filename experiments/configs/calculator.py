@@ -51,5 +51,4 @@ def get_config() -> dict:
         "steps": 3,
         "batch_size": 2,
         "group_size": 4,
-        "micro_batch_size": 1,
     }

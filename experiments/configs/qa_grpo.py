@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
         "max_action_tokens": 16,
     }
     config.model.update(pretrained=SMOL, freeze_embeddings=True)
-    config.warm_start.update(steps=10, batch_size=2)
+    config.warm_start.update(steps=5, batch_size=2)
     config.warm_start.optimizer.update(learning_rate=1e-4, warmup_steps=0)
     config.optimizer.update(learning_rate=2e-5, warmup_steps=0)
     config.loss.kl_weight = 0.0

@@ -1,19 +1,10 @@
-"""LAPO on real 2WikiMultihopQA questions; see `cpu_setting.py`."""
+"""`qa_grpo.py`'s run, with LAPO."""
 
-from cpu_setting import cpu_config, data_files
+import qa_grpo
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    config = cpu_config("qa", "lapo", warm_steps=60)
-    files = data_files("2wikimultihopqa/train.json.gz", "2wikimultihopqa/dev.json")
-    config.task_options = files | {
-        "max_searches": 3,
-        "top_k": 2,
-        "passage_tokens": 56,
-        "max_action_tokens": 32,
-    }
-    config.update(steps=5, batch_size=3, group_size=5)
-    config.loss.update(kl_weight=0.001, entropy_weight=0.001)
-    config.eval.episodes = 132
+    config = qa_grpo.get_config()
+    config.method = "lapo"
     return config

@@ -86,7 +86,11 @@ def _answerable(record: Record, retriever: BM25) -> Iterator[Record]:
         titles = [_name(start), _name(link)]
         results = zip(retriever.search(titles, TOP_K), (link, answer), strict=True)
         shown = [
-            [passage.text for passage in passages if _holds(passage.text[:_SHOWN], fact)]
+            [
+                passage.text
+                for passage in passages
+                if _holds(passage.text[:_SHOWN], fact)
+            ]
             for passages, fact in results
         ]
         if all(shown) and not _holds(question, answer):

@@ -12,11 +12,8 @@ def test_a_cut_down_run_searches_real_questions_and_learns_from_them(
 ):
     data_folder()
     options = {
-        "task_options.max_searches": 1,
         "task_options.top_k": 1,
-        "task_options.passage_tokens": 32,
-        "task_options.max_action_tokens": 24,
-        "warm_start.steps": 12,
+        "warm_start.steps": 6,
         "warm_start.batch_size": 1,
         "steps": 1,
         "batch_size": 1,
@@ -37,4 +34,4 @@ def test_a_cut_down_run_searches_real_questions_and_learns_from_them(
     assert updated["train/grad_norm"] > 0 and not updated["train/skipped"]
     # Row by row, rescoring would read every episode twice over.
     assert 0 < updated["tokens/rescore"] < updated["tokens/play"]
-    assert "<information>" in capsys.readouterr().out
+    assert "Result:" in capsys.readouterr().out

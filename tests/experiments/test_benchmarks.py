@@ -1,5 +1,11 @@
+import json
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
+import pytest
 from jax.sharding import Mesh
 
 from credax._devices import AXES
@@ -7,6 +13,7 @@ from credax.models import TransformerConfig
 from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._memory import device_bytes
 from experiments.benchmarks._profile import Kernel, Profile
+from tests.support import ROOT
 
 SHAPE = TransformerConfig(
     vocab_size=10,
@@ -32,15 +39,29 @@ def test_the_needed_products_are_those_counted_by_hand():
 
 def test_calculated_memory_has_the_arrays_counted_by_hand():
     mesh = Mesh(np.array(jax.devices()[:1]).reshape(1, 1), AXES)
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
-        sizes = device_bytes(mesh, SHAPE, episodes=8, length=32)
+    with jax.set_mesh(mesh):
+        sizes = device_bytes(mesh, SHAPE, episodes=8, length=32, memory=5 * 32 * 1024)
     layer = 2 * 4 * 4 + 2 * 4 * 2 + 3 * 4 * 8 + 2 * 4
     weights = 4 * (10 * 4 + 2 * layer + 4)
     arrays, stages = sizes["arrays"], sizes["stages"]
     assert arrays["weights"] == arrays["reference"] == weights
-    assert arrays["kv_cache"] == 4 * (2 * 2 * 8 * 32 * 2 + 8)
+    assert arrays["pool"] == 4 * (2 * 2 * 1024 * 2)
     assert min(stages.values()) > 4 * weights
-    assert stages["sampling"] > 4 * weights + arrays["kv_cache"]
+    assert stages["generate"] > 4 * weights + arrays["pool"]
+
+
+@pytest.mark.slow
+def test_the_accelerator_check_passes_on_a_cpu(tmp_path):
+    command = [sys.executable, "-m", "experiments.accelerator.check"]
+    command.append(f"--output={tmp_path}/figures.json")
+    subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"JAX_PLATFORMS": "cpu"}, check=True
+    )
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    assert (
+        figures["size"] == "small" and figures["all_weights"]["tokens"]["tokens/learn"]
+    )
+    assert figures["credax"].keys() == figures["pytorch"].keys()
 
 
 def test_a_profile_counts_overlapping_kernels_once():

@@ -18,14 +18,13 @@ def two_hops(monkeypatch):
 
 @pytest.fixture
 def derive(two_hops, monkeypatch, tmp_path):
-    def derive(records, held_out=1):
+    def derive(records):
         folder = tmp_path / "2wikimultihopqa"
         folder.mkdir(exist_ok=True)
         train = gzip.compress(json.dumps(records[1:]).encode())
         (folder / "train.json.gz").write_bytes(train)
         (folder / "dev.json").write_text(json.dumps(records[:1]))
         monkeypatch.setenv("CREDAX_DATA", str(tmp_path))
-        monkeypatch.setattr(two_hops, "HELD_OUT", held_out)
         return two_hops.two_hop_files()
 
     return derive
@@ -38,12 +37,15 @@ def record(film, director, **changes):
         "question": f"Where was the director of {film} born?",
         "answer": "Tern",
         "context": [
-            [director, [f"{director} made films.", " She was born in Tern."]],
+            [director, [f"{director} was born in Tern.", " She made films."]],
             ["Moss", ["A plant."]],
             [page, [f"{film} is by {director}."]],
         ],
-        "supporting_facts": [[director, 1], [page, 0]],
-        "evidences": [[film, "director", director], [director, "birthplace", "Tern"]],
+        "supporting_facts": [[director, 0], [page, 0]],
+        "evidences": [
+            [film, "director", director],
+            [director, "country of citizenship", "Tern"],
+        ],
     } | changes
 
 
@@ -51,29 +53,34 @@ def sides(files):
     return [read_questions(files[name][0]) for name in ("train_files", "eval_files")]
 
 
-def test_only_questions_that_two_sentences_answer_are_kept_in_hop_order(derive):
+def test_real_questions_that_two_searches_answer_are_held_out_in_hop_order(derive):
+    buried = record("Snow", "Flo")
+    buried["context"][0][1] = ["Flo is Flo.", " Flo and Flo.", " She was born in Tern."]
     records = [
         record("Dusk", "Ada"),
         record("Dawn", "Bea"),
-        record("Noon", "Cy", type="comparison"),
+        record("Noon", "Cy", type="bridge_comparison"),
         record("Tern Song", "Di"),
         record("Rain", "Eve", answer="Wend"),
-        record("Snow", "Flo", supporting_facts=[["Snow (film)", 0], ["Flo", 9]]),
+        buried,
         record("Hail", "Gus", evidences=[["Hail", "by", "Hal"], ["Hal", "in", "Tern"]]),
     ]
     train, held_out = sides(derive(records))
-    assert {q.chain for q in train + held_out} == {
-        (("Dusk", "Dusk is by Ada."), ("Ada", "She was born in Tern.")),
-        (("Dawn", "Dawn is by Bea."), ("Bea", "She was born in Tern.")),
+    assert {q.chain for q in held_out} == {
+        (("Dusk", "Dusk: Dusk is by Ada."), ("Ada", "Ada: Ada was born in Tern.")),
+        (("Dawn", "Dawn: Dawn is by Bea."), ("Bea", "Bea: Bea was born in Tern.")),
     }
-    assert len(train[0].facts) == 2
+    assert [(q.text, q.answers) for q in train] == [
+        ("What nationality is the director of film Noon?", ("Tern",))
+    ]
 
 
-def test_questions_that_share_a_page_stay_on_one_side(derive):
-    records = [record(f"Film {n}", f"Maker {n % 3}") for n in range(9)]
-    train, held_out = sides(derive(records, held_out=2))
-    assert len(train) == 6 and len(held_out) == 3
-    assert len({q.chain[1] for q in held_out}) == 1
+def test_no_training_question_shares_a_page_with_a_held_out_one(derive):
+    made = [
+        record(*x, type="bridge_comparison") for x in (("Fog", "Ada"), ("Ice", "Bea"))
+    ]
+    train, _ = sides(derive([record("Dusk", "Ada"), *made]))
+    assert [q.chain[0].title for q in train] == ["Ice"]
 
 
 def test_the_corpus_knows_nothing_of_what_is_gold(derive):
@@ -81,11 +88,11 @@ def test_the_corpus_knows_nothing_of_what_is_gold(derive):
     files = derive(records)
     corpus = read_corpus(files["corpus_files"][0])
     assert len(corpus) == 7 and ("Moss", "Moss: A plant.") in corpus
-    assert corpus[-1] == ("Bea", "She was born in Tern.")
+    assert corpus[-1] == ("Bea", "She made films.")
     assert derive(records[::-1]) == files
     assert len(list(Path(files["corpus_files"][0]).parent.iterdir())) == 3
 
-    other = derive([r | {"supporting_facts": [["Moss", 0]]} for r in records])
+    other = derive([r | {"evidences": []} for r in records])
     assert other != files and read_corpus(other["corpus_files"][0]) == corpus
 
 

@@ -1,22 +1,9 @@
 import numpy as np
 import pytest
 
-from credax.models import _scoring, score
-from credax.models._prefix_tree import blocks, build_tree
-from tests.support import slow_score, tiny_model
-
-
-def branching_sequences(seed, count, longest=40):
-    """Each sequence leaves an earlier one at a random place; some repeat or nest."""
-    rng = np.random.default_rng(seed)
-    sequences = [rng.integers(32, size=longest // 2).tolist()]
-    for _ in range(count - 1):
-        parent = sequences[rng.integers(len(sequences))]
-        tail = rng.integers(3, size=rng.integers(longest // 2)).tolist()
-        sequences.append(
-            (parent[: rng.integers(len(parent) + 1)] + tail)[:longest] or [1]
-        )
-    return sequences
+from credax.models import _layerwise, score
+from credax.models._scoring import score_on, scoring_engine
+from tests.support import branching_sequences, prefixes, slow_score, tiny_model
 
 
 @pytest.mark.parametrize("block_size", [1, 7, 192])
@@ -52,29 +39,22 @@ def test_a_one_token_answer_is_scored_whole():
 
 def test_each_distinct_prefix_is_read_once():
     sequences = branching_sequences(0, 50)
-    _, read = _scoring.score_and_count(tiny_model(), sequences, [[0]] * 50)
-    assert read == len({tuple(s[: n + 1]) for s in sequences for n in range(len(s))})
+    score_on(engine := scoring_engine(), tiny_model(), sequences, [[0]] * 50)
+    assert engine.tokens == len(prefixes(sequences))
 
 
 def test_the_cache_does_not_grow_with_the_number_of_sequences():
-    sequences = [np.array(s) for s in branching_sequences(1, 2000)]
-    tree = build_tree(sequences, [1] * 2000)
-    assert len(tree.tokens) > 5000
-    assert max(block.mask.shape[1] for block in blocks(tree, 16)) <= 40 + 16
+    sequences = branching_sequences(1, 2000)
+    score_on(engine := scoring_engine(), tiny_model(), sequences, [[0]] * 2000)
+    assert engine.tokens > 5000
+    assert len(engine._pool[0].keys) == 4096
 
 
-def test_new_lengths_do_not_compile_again():
-    model = tiny_model()
-    score(model, [[1, 2]], [[3]])
-    score(model, [[1, 2]], [[3] * 60])
-    before = _scoring._read_block._cache_size(), _scoring._read_head._cache_size()
-    for seed in range(4):
-        contexts = branching_sequences(seed, 10 + 20 * seed, longest=20 + 9 * seed)
-        score(model, contexts, [[1] * (seed + 1)] * len(contexts))
-    assert (
-        _scoring._read_block._cache_size(),
-        _scoring._read_head._cache_size(),
-    ) == before
+def test_many_lengths_share_a_few_programs():
+    model, before = tiny_model(), _layerwise._run_in_pool._cache_size()
+    for length in range(1, 129, 3):
+        score(model, [[1] * length], [[3]])
+    assert _layerwise._run_in_pool._cache_size() - before <= 2
 
 
 def test_nothing_to_score():

@@ -14,13 +14,14 @@ from credax._devices import split_weights
 from credax.models import empty_cache, load_pretrained, sample, save_pretrained, score
 from credax.models._parameters import split_model
 from credax.models._pretrained import word_tokenizer
-from credax.rollout._rescore import rescore_in_chunks
+from credax.rollout._generators import _score_in_chunks
 from credax.tasks import Chains
 from credax.training import MeshConfig, load_run, train
 from credax.training._experiment import Experiment, Stream
 from credax.training._mesh import on_mesh
 from credax.training._update._trainer import Trainer
 from tests.support import slow_score, small_config, tiny_model
+from tests.training.test_packed import compare_with_padded, small_packs  # noqa: F401
 
 MESH = MeshConfig(data=2, fsdp=4)
 QUICK = {"warm_start": {"steps": 4, "batch_size": 8}, "steps": 1}
@@ -67,6 +68,12 @@ def test_an_update_equals_that_on_one_device(changes):
     assert {parts(x) for x in jax.tree.leaves(spread) if x.ndim == 2} == {4}
 
 
+@pytest.mark.parametrize("name", ["legal tokens", "lora", "own weights"])
+def test_the_engine_equals_the_padded_pass(name, small_packs):  # noqa: F811
+    with on_mesh(MESH):
+        compare_with_padded(name, seeds=[0])
+
+
 def test_each_device_samples_and_scores_only_its_share():
     model, rows = tiny_model(width=64, mlp_width=256), 64
     contexts = Tokens(jnp.ones((rows, 24), jnp.int32), jnp.full(rows, 8))
@@ -77,7 +84,7 @@ def test_each_device_samples_and_scores_only_its_share():
             [
                 flops(lambda m, x: sample(keys, m, x, max_tokens=4), model, contexts),
                 flops(
-                    rescore_in_chunks, model, contexts, contexts, jnp.ones(rows, bool)
+                    _score_in_chunks, model, contexts, contexts, jnp.ones(rows, bool)
                 ),
                 flops(jax.grad(lambda m, x: m(x).sum()), model, contexts.ids),
             ]

@@ -15,12 +15,13 @@ from credax.tasks import Hops
 from credax.training import LossConfig, OptimizerConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner, make_optimizer
+from credax.training._update._learner import Learner
 from credax.training._update._objectives import (
     imitation_loss,
     policy_loss,
     token_weights,
 )
+from credax.training._update._optimizer import Optimizer
 from credax.training._update._trainer import Trainer
 from tests.support import (
     QA_OPTIONS,
@@ -104,16 +105,19 @@ def test_host_micro_batches_shed_padding_without_changing_the_gradient(tokenizer
     batch = Batch.of(episodes, weights=token_weights(episodes, task.spec))
     assert batch.trimmed().episodes.tokens.shape[-1] < task.spec.max_length / 2
     backbone, params = split_model(tiny_model(len(tokenizer)))
-    learner = Learner(task, imitation_loss, OptimizerConfig(), micro_batch_size=1)
-    chex.assert_trees_all_close(
-        learner.gradients(backbone, params, batch),
-        learner._gradients(backbone, params, batch),
-        atol=1e-5,
+
+    def read(policy, episodes):
+        return policy.score_actions(episodes)
+
+    padded, trimmed, packed = (
+        Learner(task, imitation_loss, **options).gradients(backbone, params, batch)[:2]
+        for options in (
+            {},
+            {"micro_batch_size": 1, "on_host": True, "read": read},
+            {"micro_batch_size": 1, "on_host": True},
+        )
     )
-    whole = learner._log_probs(backbone, params, batch)
-    np.testing.assert_allclose(
-        learner.log_probs(backbone, params, batch), whole, atol=1e-5
-    )
+    chex.assert_trees_all_close(padded, trimmed, packed, atol=1e-5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,7 +175,13 @@ def test_the_sequence_ratio_spans_all_the_contexts_of_an_episode():
         lambda: play(KEY, Policy(tiny_model(6)), Relay(), jnp.arange(1))
     )()
     mask = episodes.action_mask
-    batch = Batch.of(episodes, advantages=1.0 * mask, weights=mask / 2, mean=mask / 2)
+    batch = Batch.of(
+        episodes,
+        advantages=1.0 * mask,
+        weights=mask / 2,
+        mean=mask / 2,
+        old=episodes.log_prob,
+    )
     # The sender's ratio rises as far as the receiver's falls.
     log_prob = batch.episodes.log_prob + jnp.array([[1.0], [-1.0]])
     scores = ActionScores(log_prob, jnp.zeros_like(log_prob))
@@ -199,7 +209,7 @@ def test_the_schedule_warms_up_and_decays_on_its_own_horizon():
     config = OptimizerConfig(
         learning_rate=1.0, warmup_steps=1, decay_steps=4, final_fraction=0.2
     )
-    optimizer, rates = make_optimizer(config), []
+    optimizer, rates = Optimizer(config).transformation(), []
     state = optimizer.init(jnp.zeros(()))
     for _ in range(6):
         change, state = optimizer.update(jnp.float32(-1), state, jnp.zeros(()))

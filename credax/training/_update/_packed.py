@@ -11,10 +11,10 @@ import numpy as np
 from credax._devices import device_count, release_memory, split_weights, whole
 from credax.models._heads import label_scores
 from credax.models._layerwise import Layerwise
-from credax.models._packs import Pack, pack_limit, plan_packs
+from credax.models._packs import Pack, plan_packs
 from credax.models._parameters import Params
 from credax.models._prefix_tree import cut, overlap, sort_key
-from credax.models._sizes import pad
+from credax.models._sizes import pad, sizes
 from credax.rollout._policy import ActionScores, Policy
 from credax.rollout._queries import Actions
 from credax.training._update._batches import Batch
@@ -127,7 +127,7 @@ def _parts(actions: Actions, most: int | None) -> list[np.ndarray]:
     shared = np.zeros(len(order), int)
     for place in range(1, len(order)):
         shared[place] = sum(map(overlap, rows[order[place - 1]], rows[order[place]]))
-    limit = pack_limit(actions.length.max())
+    limit = sizes().pack_limit(actions.length.max())
     trees = [order[s] for s in cut(actions.length[order].sum(-1), shared, limit, most)]
     starts = range(0, len(trees), device_count())
     return [np.sort(np.concatenate(trees[i : i + device_count()])) for i in starts]

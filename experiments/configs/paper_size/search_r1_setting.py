@@ -26,14 +26,13 @@ def search_config(method: str, model: str) -> ConfigDict:
         "max_action_tokens": 500,
     }
     config.method = method
-    config.model.update(pretrained=model, dtype="bfloat16", remat=True)
-    config.model.fused_attention = True
+    config.model.pretrained = model
     config.warm_start.steps = 0
     config.update(steps=200, batch_size=512, group_size=5)
-    config.update(micro_batch_size=1, checkpoint_every=10)
+    config.checkpoint_every = 10
     config.optimizer.update(learning_rate=1e-6, warmup_steps=0)
     config.loss.update(kl_weight=0.001)
-    config.eval.update(every=50, episodes=2048, batch_size=64, temperature=0.0)
+    config.eval.update(every=50, episodes=2048, temperature=0.0)
     return config
 
 

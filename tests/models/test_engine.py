@@ -1,0 +1,107 @@
+"""The engine against the padded sampler and plain passes, on seeded random trees."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from credax import Tokens
+from credax.models import Engine, StopRule, sample
+from credax.models._prefix_tree import build_tree, split_tree
+from credax.models._scoring import score_on
+from tests.support import branching_sequences, prefixes, slow_score, tiny_model
+
+MODEL = tiny_model()
+STOP = StopRule.at_tokens([0, 1], 32)
+
+
+def key_data(seed, count):
+    return np.asarray(
+        jax.random.key_data(jax.random.split(jax.random.key(seed), count))
+    )
+
+
+def arrays(sequences):
+    return [np.array(sequence) for sequence in sequences]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tree_knows_each_nodes_ancestors(seed):
+    sequences = branching_sequences(seed, 30)
+    tree = build_tree(arrays(sequences))
+    assert [tree.tokens[path].tolist() for path in tree.paths] == sequences
+    assert len(tree.tokens) == len(prefixes(sequences))
+    seen = {n: set(p[: i + 1]) for p in tree.paths for i, n in enumerate(p)}
+    nodes = np.arange(len(tree.tokens))
+    for node in nodes:
+        assert set(nodes[(nodes <= node) & (node < tree.end)]) == seen[node]
+    some = np.unique(np.random.default_rng(seed).choice(nodes, 9))
+    assert tree.ancestors(some).tolist() == sorted(set().union(*map(seen.get, some)))
+
+
+def test_a_split_keeps_groups_whole_where_they_fit():
+    groups = [[prompt] * 40 + [i] * 5 for i in range(4) for prompt in (7, 8, 9)]
+    parts = split_tree(arrays(groups), nodes=110)
+    assert [{groups[row][0] for row in rows} for rows in parts] == [{7}, {8}, {9}]
+    assert max(map(len, split_tree(arrays(groups), 1000, rows=3))) == 3
+
+
+@pytest.mark.parametrize("capacity", [64, 4096], ids=["evicting", "roomy"])
+@pytest.mark.parametrize("temperature", [0.0, 0.7])
+def test_turns_are_sampled_as_in_padded_rows(capacity, temperature):
+    contexts, engine = branching_sequences(3, 12, longest=20) * 2, Engine(capacity)
+    rng = np.random.default_rng(0)
+    for turn in range(3):
+        keys = key_data(turn, len(contexts))
+        legal = rng.random((len(contexts), 6, 32)) < 0.2
+        legal[..., 2] = True
+        options = {"temperature": temperature, "stop": STOP, "legal": legal}
+        limits = np.minimum([44 - len(context) for context in contexts], 6)
+        ours, log_prob = engine.sample(keys, MODEL, arrays(contexts), limits, **options)
+        rows = jax.tree.map(
+            lambda *x: jnp.stack(x), *(Tokens.of(c, 44) for c in contexts)
+        )
+        theirs = sample(
+            jax.random.wrap_key_data(keys), MODEL, rows, max_tokens=6, **options
+        )
+        np.testing.assert_array_equal(ours.ids, theirs.tokens.ids)
+        np.testing.assert_array_equal(ours.length, theirs.tokens.length)
+        np.testing.assert_allclose(log_prob, theirs.log_prob, atol=1e-5)
+        written = [Tokens(*row).tolist() for row in zip(*ours, strict=True)]
+        contexts = [[*c, *w, 5, 6] for c, w in zip(contexts, written, strict=True)]
+
+
+def test_rollouts_that_act_alike_are_run_once_and_not_read_again():
+    engine, prompt, limits = Engine(4096), np.arange(3, 23), np.full(16, 4)
+    legal = np.broadcast_to(np.arange(32) < 2, (16, 4, 32))
+    written, _ = engine.sample(
+        key_data(0, 16), MODEL, [prompt] * 16, limits, legal=legal
+    )
+    episodes = [[*prompt, *ids] for ids in written.ids]
+    assert engine.tokens == len(prefixes(e[:-1] for e in episodes)) <= 20 + 2 + 4 + 8
+
+    scores = score_on(engine, MODEL, [[*e, 9] for e in episodes], [[4]] * 16)
+    assert engine.tokens == len(prefixes([*e, 9] for e in episodes))
+    expected = [slow_score(MODEL, [*e, 9], [4]) for e in episodes]
+    np.testing.assert_allclose(scores, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_models_share_a_small_pool_but_no_keys(seed):
+    engine, models = Engine(64), [MODEL, tiny_model(seed=1)]
+    sequences, rng = branching_sequences(seed, 40), np.random.default_rng(seed)
+    for model in 3 * models:
+        contexts = [sequences[i] for i in rng.integers(40, size=8)]
+        targets = [rng.integers(3, size=rng.integers(1, 5)).tolist() for _ in contexts]
+        expected = [slow_score(model, *x) for x in zip(contexts, targets, strict=True)]
+        actual = score_on(engine, model, contexts, targets)
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+    assert {len(layer.keys) for layer in engine._pool} == {64}
+
+
+def test_the_pool_grows_for_a_sequence_that_it_cannot_hold():
+    engine, context = Engine(16), list(range(30)) * 3
+    for length in (5, 90, 7):
+        actual = score_on(engine, MODEL, [context[:length]], [[1, 2]])
+        expected = slow_score(MODEL, context[:length], [1, 2])
+        np.testing.assert_allclose(actual, [expected], atol=1e-4)
