@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+from flax import nnx
 
 from credax._devices import split_rows, split_weights, whole
 from credax.models._attention import KeyValues
@@ -35,7 +36,13 @@ class _Skeleton:
         return self.structure.unflatten([weights.get(name) for name in self.names])
 
 
-_skeleton = functools.cache(_Skeleton)
+@functools.cache
+def _skeleton(structure: Any, names: tuple[str, ...]) -> _Skeleton:
+    """With only the first layer, since every trace builds the model anew."""
+    model = structure.unflatten(names)
+    model.layers = nnx.List([model.layers[0]])
+    kept, structure = jax.tree.flatten(model)
+    return _Skeleton(structure, tuple(kept))
 
 
 @jax.tree_util.register_dataclass

@@ -16,6 +16,7 @@ from credax.training._mesh import mesh_shape
 
 _LARGEST_PADDED_PASS = 2e9
 _PROCESS = 1.0e9  # Python, JAX and compiled programs, which on a CPU share the memory.
+_ENGINE = 0.7e9  # The tokenizer's libraries and the engine's many programs, likewise.
 _PER_TOKEN = 64  # A trajectory, its credit and what the loss is given.
 
 
@@ -81,7 +82,7 @@ def footprint(
     else:
         sampling = max(rollouts, config.eval.batch_size) * tokens * kv_bytes(model)
         gradient += backward * _padded_bytes(config, model, spec)
-    process = 0 if on_accelerator() else _PROCESS
+    process = 0 if on_accelerator() else _PROCESS + on_host * _ENGINE
     return Footprint(state / fsdp + process, episodes, sampling, gradient)
 
 

@@ -1,6 +1,7 @@
 """GRPO teaches SmolLM2-135M two-hop search, on real 2WikiMultihopQA questions.
 
-The warm start is only long enough to teach the form of an episode.
+The warm start teaches only the form of an episode: it is the shortest after which most
+sampled episodes search and then answer.
 """
 
 from cpu_setting import SMOL
@@ -21,9 +22,12 @@ def get_config() -> ConfigDict:
         "max_action_tokens": 16,
     }
     config.model.update(pretrained=SMOL, freeze_embeddings=True)
-    config.warm_start.update(steps=5, batch_size=2)
+    config.warm_start.update(steps=3, batch_size=2)
     config.warm_start.optimizer.update(learning_rate=1e-4, warmup_steps=0)
-    config.optimizer.update(learning_rate=2e-5, warmup_steps=0)
+    config.optimizer.update(
+        learning_rate=2e-5, warmup_steps=0, decay_steps=config.steps
+    )
+    config.checkpoint_every = 40
     config.loss.kl_weight = 0.0
     config.eval.update(every=20, temperature=0.0)
     return config

@@ -8,6 +8,7 @@ so all are held out, and the training questions are made from other records' fac
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,6 +29,16 @@ _WORDINGS = {
     "date of birth": ("When was {} born?", "What is the date of birth of {}?"),
     "date of death": ("When did {} die?", "What is the date of death of {}?"),
     "country of citizenship": ("What nationality is {}?", "Which country is {} from?"),
+    "place of birth": ("Where was {} born?", "What is the place of birth of {}?"),
+    "place of death": ("Where did {} die?", "What is the place of death of {}?"),
+}
+# No other record asks for a place, so training's are read off the person's page.
+_PLACE = r" ([A-Z]\w+(?: [A-Z]\w+)*)(?=[,.)]| –| in )"  # noqa: RUF001
+_IN = r"(?: on)?(?: [\w ,]+\d{4},?)? in"
+_AFTER_DATE = r"[^()–]*\d{4}(?:,? in|,)"  # noqa: RUF001
+_PLACES = {
+    "place of birth": rf"(?:[Bb]orn{_IN}|\({_AFTER_DATE}){_PLACE}",
+    "place of death": rf"(?:died{_IN}|–{_AFTER_DATE}){_PLACE}",  # noqa: RUF001
 }
 
 Record = dict[str, Any]
@@ -72,7 +83,10 @@ def two_hop_files() -> dict[str, list[str]]:
 
 def _answerable(record: Record, retriever: BM25) -> Iterator[Record]:
     """A question for each two linked facts that searches for their subjects show."""
-    for first, second in itertools.permutations(record["evidences"], 2):
+    facts = record["evidences"]
+    if record["type"] not in _CHAINED:
+        facts = facts + list(_places(record))
+    for first, second in itertools.permutations(facts, 2):
         (start, relation, link), (subject, asked, answer) = first, second
         if link != subject:
             continue
@@ -100,6 +114,13 @@ def _answerable(record: Record, retriever: BM25) -> Iterator[Record]:
                 "context": [[t, s[:1]] for t, s in zip(titles, shown, strict=True)],
                 "supporting_facts": [[title, 0] for title in titles],
             }
+
+
+def _places(record: Record) -> Iterator[list[str]]:
+    for title, sentences in record["context"]:
+        for relation, pattern in _PLACES.items():
+            if match := re.search(pattern, tidy(" ".join(sentences))):
+                yield [_name(title), relation, match[1]]
 
 
 def _corpus(records: list[Record]) -> list[Record]:

@@ -33,7 +33,14 @@ class Checkpoints:
             create=not read_only,
             cleanup_tmp_directories=not read_only,
         )
-        self._manager = ocp.CheckpointManager(folder.absolute(), options=options)
+        # Weights hardly compress, and trying takes most of a save's time.
+        handlers = {
+            "state": ocp.PyTreeCheckpointHandler(use_compression=False),
+            "format": ocp.JsonCheckpointHandler(),
+        }
+        self._manager = ocp.CheckpointManager(
+            folder.absolute(), options=options, item_handlers=handlers
+        )
 
     def __enter__(self) -> Self:
         return self
