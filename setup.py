@@ -30,6 +30,7 @@ setup(
         "numpy>=2.0",
         "optax>=0.2.6",
         "orbax-checkpoint>=0.12",
+        "psutil>=5.9",
         "pydantic>=2.9",
         "rich>=13.0",
         "safetensors>=0.6",

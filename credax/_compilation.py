@@ -28,7 +28,7 @@ def keep_compiled_programs(cache: Path) -> None:
         return
     # Whoever can write there can have this process run their code.
     status = folder.stat()
-    if status.st_uid == os.getuid() and not status.st_mode & 0o022:
+    if not status.st_mode & 0o022 and status.st_uid == os.getuid():
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING)
         compilation_cache.reset_cache()

@@ -5,7 +5,6 @@ the communication.
 """
 
 import ctypes
-import os
 import platform
 import re
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import NamedSharding, PartitionSpec
 
 AXES = ("data", "fsdp")
@@ -40,8 +40,7 @@ def device_bytes() -> int:
     """The memory that JAX may use on one device."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
         return limit
-    total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return total // device_count()
+    return psutil.virtual_memory().total // device_count()
 
 
 def release_memory() -> None:

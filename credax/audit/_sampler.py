@@ -10,12 +10,8 @@ from jax.flatten_util import ravel_pytree
 from credax.methods import Method
 from credax.models._parameters import Backbone, Params
 from credax.training._update._batches import Batch
-from credax.training._update._trainer import (
-    Collected,
-    Trainer,
-    TrainState,
-    tokens_spent,
-)
+from credax.training._update._state import TrainState
+from credax.training._update._trainer import Collected, Trainer, tokens_spent
 
 _BATCHES_AT_ONCE = 16
 _SETTLING_STEPS = 256

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from credax._devices import device_bytes, device_count, release_memory, whole
+from credax._options import check_range
 from credax.models._attention import KeyValues
 from credax.models._config import TransformerConfig
 from credax.models._heads import Queries, label_scores, sampled
@@ -104,6 +105,12 @@ class Engine:
         Returns:
             The tokens and their log-probabilities, as wide as the largest limit.
         """
+        check_range("temperature", temperature, 0)
+        for context, limit in zip(contexts, limits, strict=True):
+            check_range("a context's length", len(context), 1)
+            check_range(
+                "a context's limit", limit, 1, model.config.max_positions - len(context)
+            )
         shape = len(contexts), int(limits.max(initial=0))
         ids, log_prob = np.zeros(shape, np.int32), np.zeros(shape, np.float32)
         length, state = np.zeros((2, len(contexts)), np.int32)

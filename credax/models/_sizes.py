@@ -27,7 +27,7 @@ class Sizes(NamedTuple):
         return self.round_up(tokens, self.lane, finer=2)
 
     def pack_limit(self, longest: int) -> int:
-        """The most tokens in a pack: room for its longest sequence and some siblings."""
+        """The most tokens in a pack: its longest sequence, and some siblings."""
         return self.pack_width(longest + self.pack)
 
 

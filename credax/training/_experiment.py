@@ -9,9 +9,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 
-from credax._devices import computes_in_bfloat16, on_accelerator, split_weights
 from credax._functions import with_names
 from credax._options import (
     InputError,
@@ -22,15 +20,13 @@ from credax._processes import once
 from credax.judges import ExactJudge, Judge, LocalJudge, OpenAIJudge, RewardModelJudge
 from credax.methods import Method
 from credax.methods._registry import check_fit, make_method, methods_that_fit
-from credax.models import Transformer, TransformerConfig, add_lora
-from credax.models._parameters import Backbone, Params, split_model
+from credax.models import TransformerConfig
+from credax.models._parameters import Backbone, Params
 from credax.models._pretrained import (
     Tokenizer,
     load_config,
     load_tokenizer,
-    load_weights,
 )
-from credax.models._transformer import with_score_head
 from credax.tasks import (
     QA,
     Chains,
@@ -48,6 +44,7 @@ from credax.tasks import (
 from credax.training._config import AUTO, Config, RolesConfig
 from credax.training._memory import Footprint, check_memory, footprint, is_large
 from credax.training._mesh import check_mesh, on_mesh
+from credax.training._model import for_device, load_model, new_shape
 from credax.training._update._roles import check_roles
 
 TASKS: dict[str, type[Task]] = {
@@ -137,32 +134,15 @@ class Experiment:
 
     @property
     def architecture(self) -> TransformerConfig:
-        """Open choices are made for speed, for a pretrained model on an accelerator."""
-        options = self.config.model
-        large = bool(options.pretrained) and on_accelerator()
-        best = "bfloat16" if large and computes_in_bfloat16() else "float32"
-        dtype, fused = (
-            best if options.dtype == AUTO else options.dtype,
-            options.fused_attention,
-        )
-        return dataclasses.replace(
-            self._shape,
-            dtype=dtype,
-            remat=large if options.remat is None else options.remat,
-            fused_attention=large and dtype == "bfloat16" if fused is None else fused,
-        )
+        return for_device(self.config.model, self._shape)
 
     def settle_dtype(self, stored: str = AUTO) -> None:
         """Names the config's dtype: as given, else as stored, else the device's."""
-
-        def set_dtype(dtype: str) -> None:
-            model = dataclasses.replace(self.config.model, dtype=dtype)
-            self.config = dataclasses.replace(self.config, model=model)
-
-        if self.config.model.dtype == AUTO:
-            set_dtype(stored)
-        if self.config.model.dtype == AUTO:
-            set_dtype(self.architecture.dtype)
+        model = self.config.model
+        if model.dtype == AUTO:
+            dtype = self.architecture.dtype if stored == AUTO else stored
+            model = dataclasses.replace(model, dtype=dtype)
+        self.config = dataclasses.replace(self.config, model=model)
 
     @property
     def on_host(self) -> bool:
@@ -185,17 +165,7 @@ class Experiment:
         options = self.config.model
         if options.pretrained:
             return load_config(options.pretrained)
-        spec = self.task.spec
-        return TransformerConfig(
-            vocab_size=spec.vocab_size,
-            width=options.width,
-            num_layers=options.num_layers,
-            num_heads=options.num_heads,
-            num_kv_heads=options.num_kv_heads,
-            head_dim=options.width // options.num_heads,
-            mlp_width=options.mlp_width,
-            max_positions=max(TransformerConfig.max_positions, 2 * spec.max_length),
-        )
+        return new_shape(options, self.task.spec)
 
     def check(self) -> None:
         """Checks that the parts can train together, and completes the config."""
@@ -309,27 +279,7 @@ class Experiment:
 
     def load_model(self) -> tuple[Backbone, Params]:
         """The model as it is before any training."""
-        options, key = self.config.model, self.key(Stream.MODEL)
-        if options.pretrained:
-            # Weights that are trained are not rounded on the way.
-            frozen = options.lora_rank or options.head_only
-            dtype = None if frozen else "float32"
-            model = load_weights(options.pretrained, self.architecture, dtype)
-        else:
-            model = Transformer(self.architecture, rngs=nnx.Rngs(key))
-        if options.lora_rank:
-            model = add_lora(
-                key, model, rank=options.lora_rank, alpha=options.lora_alpha
-            )
-        if options.score_head:
-            model = with_score_head(model)
-        return split_weights(
-            split_model(
-                model,
-                head_only=options.head_only,
-                freeze_embeddings=options.freeze_embeddings,
-            )
-        )
+        return load_model(self.key(Stream.MODEL), self.config.model, self.architecture)
 
 
 def _check_update(config: Config, method: Method) -> None:
@@ -344,6 +294,10 @@ def _check_update(config: Config, method: Method) -> None:
         )
     if not method._uses_advantages and config.roles != RolesConfig():
         raise InputError(f"{name} trains one model for all roles; leave roles unset")
+    if method._estimates_gradient and model.freeze_embeddings:
+        raise InputError(
+            f"{name} moves all weights or LoRA's; unset model.freeze_embeddings"
+        )
     if method._estimates_gradient and config.epochs > 1:
         raise InputError(f"{name} takes one step for each batch; set epochs=1")
 

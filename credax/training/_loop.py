@@ -25,12 +25,8 @@ from credax.training._storage._checkpoints import Checkpoints, shapes_of
 from credax.training._storage._metrics import MetricsLog
 from credax.training._storage._workdir import Workdir, default_workdir
 from credax.training._update._optimizer import check_progress
-from credax.training._update._trainer import (
-    Trainer,
-    TrainState,
-    init_method,
-    keeps_reference,
-)
+from credax.training._update._state import TrainState, init_method, keeps_reference
+from credax.training._update._trainer import Trainer
 from credax.training._warm_start import cache_folder, warm_start
 
 
@@ -82,14 +78,19 @@ def train(
             held.enter_context(log)
         loop = _Loop(experiment, backbone, params, checkpoints, log, progress)
         del params  # Under full fine-tuning, a whole copy of the model.
-        state = loop.begin(cache) if done is None else loop.resume(done)
-        for step in progress.track("updates", done or 0, config.steps):
-            try:
-                state = loop.advance(state, step)
-            except InputError as error:
-                loop.save(state, step - 1)
-                raise InputError(f"{error}; step {step - 1} is checkpointed") from error
-    return Run(experiment, folder, config.steps, backbone, state)
+        if done is None:
+            loop.begin(cache)
+        else:
+            loop.resume(done, once(lambda: folder.has_evaluated(done)))
+        try:
+            loop.finish_step()
+            for _ in progress.track("updates", loop.step, config.steps):
+                loop.advance()
+                loop.finish_step()
+        except InputError as error:
+            loop.save()
+            raise InputError(f"{error}; step {loop.step} is checkpointed") from error
+    return Run(experiment, folder, config.steps, backbone, loop.state)
 
 
 def _claim(
@@ -117,6 +118,13 @@ def _claim(
 
 
 class _Loop:
+    """An update may use up the state before it, so this holds the only one.
+
+    Its step always has a row in the log, and so can be checkpointed at any error.
+    """
+
+    state: TrainState
+
     def __init__(
         self,
         experiment: Experiment,
@@ -137,10 +145,11 @@ class _Loop:
             on_host=experiment.on_host,
         )
         self.evaluator = make_evaluator(experiment)
+        self.step, self._evaluated = 0, False
         self._announce_memory()
 
-    def begin(self, cache: Path) -> TrainState:
-        """Step 0: the warm start, with an evaluation on either side."""
+    def begin(self, cache: Path) -> None:
+        """Step 0: an evaluation, and then the warm start."""
         metrics, params, self._loaded = {}, self._loaded, {}
         if self.config.warm_start.steps:
             metrics = self._evaluate(
@@ -156,22 +165,28 @@ class _Loop:
                 key, state, self.progress
             )
             metrics |= counts
-        self._finish(state, 0, metrics, {})
-        return state
+        self.state = state
+        if self.log:
+            self.log.write(0, metrics, {})
 
-    def resume(self, step: int) -> TrainState:
+    def resume(self, step: int, evaluated: bool) -> None:
         self.progress.say(f"resuming from step {step}")
         shapes, self._loaded = shapes_of(self._init(self._loaded)), {}
-        return self.checkpoints.restore(step, shapes)
+        self.state = self.checkpoints.restore(step, shapes)
+        self.step, self._evaluated = step, evaluated
 
-    def advance(self, state: TrainState, step: int) -> TrainState:
-        start = time.perf_counter()
+    def advance(self) -> None:
+        start, step = time.perf_counter(), self.step + 1
         key, problems = self.experiment.inputs(
             Stream.TRAIN, self.experiment.task, step, self.config.batch_size
         )
-        state, metrics = self.trainer.update(key, self.backbone, state, problems)
-        metrics = jax.device_get(metrics)
-        check_progress(state.learner, step)
+        self.state, metrics = self.trainer.update(
+            key, self.backbone, self.state, problems
+        )
+        self.step, self._evaluated, metrics = step, False, jax.device_get(metrics)
+        if self.log:
+            self.log.write(step, metrics, {"update": time.perf_counter() - start})
+        check_progress(self.state.learner, step)
         if metrics["train/skipped"]:
             self.progress.say(
                 f"step {step}: the update was not finite, and was skipped"
@@ -179,14 +194,23 @@ class _Loop:
         if failures := describe_failures(metrics):
             self.progress.say(f"step {step}: {failures}")
         self.progress.note(f"reward {metrics['train/reward']:.3f}")
-        self._finish(state, step, metrics, {"update": time.perf_counter() - start})
-        return state
 
-    def save(self, state: TrainState, step: int) -> None:
-        if self.checkpoints.latest() != step:
+    def finish_step(self) -> None:
+        """Evaluates and saves, where that is due and has not been done."""
+        step, last = self.step, self.step == self.config.steps
+        if (last or step % self.config.eval.every == 0) and not self._evaluated:
+            start = time.perf_counter()
+            metrics = self._evaluate(self.state.learner.params, "eval", f"step {step}")
+            if self.log:
+                self.log.amend(metrics, {"eval": time.perf_counter() - start})
+        if last or step % self.config.checkpoint_every == 0:
+            self.save()
+
+    def save(self) -> None:
+        if self.checkpoints.latest() != self.step:
             if self.log:
                 self.log.sync()
-            self.checkpoints.save(step, state)
+            self.checkpoints.save(self.step, self.state)
 
     def _announce_memory(self) -> None:
         experiment, policy = self.experiment, policy_of(self.backbone, self._loaded)
@@ -205,23 +229,6 @@ class _Loop:
         return self.trainer.init(
             self.experiment.key(Stream.METHOD), self.backbone, params
         )
-
-    def _finish(
-        self,
-        state: TrainState,
-        step: int,
-        metrics: dict[str, float],
-        seconds: dict[str, float],
-    ) -> None:
-        last = step == self.config.steps
-        if last or step % self.config.eval.every == 0:
-            start = time.perf_counter()
-            metrics |= self._evaluate(state.learner.params, "eval", f"step {step}")
-            seconds["eval"] = time.perf_counter() - start
-        if self.log:
-            self.log.write(step, metrics, seconds)
-        if last or step % self.config.checkpoint_every == 0:
-            self.save(state, step)
 
     def _evaluate(self, params: Params, section: str, when: str) -> dict[str, float]:
         results = self.evaluator(policy_of(self.backbone, params))

@@ -8,7 +8,8 @@ from credax._devices import whole
 from credax._options import InputError
 from credax.models._parameters import Backbone
 from credax.training._progress import Progress
-from credax.training._update._trainer import Trainer, TrainState
+from credax.training._update._state import TrainState
+from credax.training._update._trainer import Trainer
 
 
 class PoolFilter:

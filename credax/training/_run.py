@@ -30,7 +30,7 @@ from credax.training._storage._checkpoints import Checkpoints, part_of, shapes_o
 from credax.training._storage._metrics import read_metrics
 from credax.training._storage._workdir import Workdir
 from credax.training._update._optimizer import LearnerState
-from credax.training._update._trainer import TrainState, init_method
+from credax.training._update._state import TrainState, init_method
 from credax.trajectory import Trajectory
 
 

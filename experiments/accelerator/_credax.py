@@ -1,4 +1,4 @@
-"""credax's side: a model with random weights, under the settings that a user would get."""
+"""credax's side: a model with random weights, under a user's default settings."""
 
 import dataclasses
 import json

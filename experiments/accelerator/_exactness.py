@@ -1,4 +1,4 @@
-"""Holds the engine against plain padded passes, and a resumed run against a whole one."""
+"""Holds the engine against padded passes, and a resumed run against a whole one."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""The same jobs in a plain PyTorch loop over `transformers`, with its fused attention."""
+"""The same jobs in a plain PyTorch loop over `transformers`, with fused attention."""
 
 from typing import Any
 

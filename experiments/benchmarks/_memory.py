@@ -1,6 +1,6 @@
 """The memory that an update needs on an accelerator, by XLA's analysis of its programs.
 
-They are the engine's own, compiled from shapes for the largest sizes that it gives them.
+They are the engine's own, compiled from the largest shapes that it gives them.
 """
 
 import math

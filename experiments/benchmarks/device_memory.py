@@ -39,7 +39,7 @@ def main(_: list[str]) -> None:
     for name, (gib, rank) in CARDS.items():
         limit = JAX_SHARE * gib * 2**30
         with jax.set_mesh(mesh):
-            needs = device_bytes(mesh, shape, *sizes.values(), limit, rank)
+            needs = device_bytes(mesh, shape, memory=limit, lora_rank=rank, **sizes)
         cases[name] = {"card_gib": gib, "limit": limit} | needs
     report(
         {"jax": jax.__version__, "device": device.device_kind, **sizes, "bytes": cases}

@@ -26,7 +26,7 @@ from credax.training._loop import _Loop
 
 advance = _Loop.advance
 _Loop._evaluate = lambda *_: {}
-_Loop.advance = lambda *given: advance(*given) and os._exit(0)
+_Loop.advance = lambda loop: advance(loop) or os._exit(0)
 main()
 """
 

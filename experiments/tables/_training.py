@@ -15,7 +15,8 @@ from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
 from credax.training._pool import PoolFilter
 from credax.training._progress import Progress
-from credax.training._update._trainer import Trainer, TrainState, tokens_spent
+from credax.training._update._state import TrainState
+from credax.training._update._trainer import Trainer, tokens_spent
 from credax.training._warm_start import cache_folder, warm_start
 from experiments.tables._design import MEASURES, Arm, Setting
 

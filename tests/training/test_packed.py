@@ -148,7 +148,7 @@ class FirstGroup(Method):
 
 @dataclasses.dataclass(frozen=True)
 class Imitates(FirstGroup):
-    """Trains on episodes whose recorded log-probabilities, all 0, are not the policy's."""
+    """Trains on episodes whose log-probabilities, all 0, are not the policy's."""
 
     def collect(self, key, state, probes):
         return demonstrate(key, probes.task, probes.problems, group_size=4)

@@ -28,9 +28,10 @@ class MetricsLog:
     def __init__(self, path: Path, tensorboard: Path, next_step: int):
         import tensorboardX  # It takes seconds where it finds PyTorch to import.
 
-        self._file = path.open("a+b")
-        self._file.seek(0)
-        self._file.truncate(sum(map(len, self._file.readlines()[:next_step])))
+        self._file = path.open("r+b" if path.exists() else "w+b")
+        kept = self._file.readlines()[:next_step]
+        self._file.truncate(self._file.seek(sum(map(len, kept))))
+        self._newest = kept[-1] if kept else b""
         self._board = tensorboardX.SummaryWriter(str(tensorboard), purge_step=next_step)
 
     def __enter__(self) -> Self:
@@ -44,11 +45,25 @@ class MetricsLog:
         self, step: int, metrics: Mapping[str, Any], seconds: Mapping[str, float]
     ) -> None:
         """Timings go to TensorBoard alone, so that the file is reproducible."""
-        values = {
-            name: float(f"{float(metrics[name]):.7g}") for name in sorted(metrics)
-        }
-        row = {name: x if math.isfinite(x) else None for name, x in values.items()}
-        self._file.write(json.dumps({"step": step} | row).encode() + b"\n")
+        self._write({"step": step}, metrics, seconds)
+
+    def amend(self, metrics: Mapping[str, Any], seconds: Mapping[str, float]) -> None:
+        """Adds to the newest row. That only grows, so one write replaces it."""
+        self._file.seek(-len(self._newest), os.SEEK_END)
+        self._write(json.loads(self._newest), metrics, seconds)
+
+    def _write(
+        self,
+        row: dict[str, Any],
+        metrics: Mapping[str, Any],
+        seconds: Mapping[str, float],
+    ) -> None:
+        step = row.pop("step")
+        values = {name: float(f"{float(x):.7g}") for name, x in metrics.items()}
+        row |= {name: x if math.isfinite(x) else None for name, x in values.items()}
+        line = json.dumps({"step": step} | dict(sorted(row.items())))
+        self._newest = line.encode() + b"\n"
+        self._file.write(self._newest)
         self._file.flush()
         for name, value in (
             values | {f"seconds/{k}": x for k, x in seconds.items()}

@@ -105,11 +105,9 @@ class Workdir:
         rows = read_metrics(self.metrics, done)
         if [row.get("step") for row in rows] != list(range(done + 1)):
             raise InputError(f"{self.metrics} lacks some of steps 0 to {done}")
-        if done == steps and "eval/success" not in rows[-1]:
-            raise InputError(
-                f"{self.path} passed step {done} without evaluating; use more steps, "
-                "or credax eval"
-            )
+
+    def has_evaluated(self, step: int) -> bool:
+        return "eval/success" in read_metrics(self.metrics, step)[-1]
 
     def check_fingerprints(self, **fingerprints: str) -> None:
         """Refuses data or base weights that changed under the same names."""

@@ -42,7 +42,8 @@ class Learner:
             gradients, metrics = packed.gradients(self.objective, params)
             return gradients, metrics, jnp.int32(packed.tokens)
         one = functools.partial(self._gradients, backbone, params)
-        return *self._micro_batches.sum(one, batch), batch.episodes.token_mask.sum()
+        gradients, metrics = self._micro_batches.sum(one, batch)
+        return gradients, metrics, batch.episodes.token_mask.sum()
 
     def log_probs(
         self, backbone: Backbone, params: Params, batch: Batch

@@ -34,22 +34,18 @@ from credax.training._update._objectives import (
     policy_loss,
     token_weights,
 )
-from credax.training._update._optimizer import LearnerState, Optimizer
+from credax.training._update._optimizer import Optimizer
 from credax.training._update._roles import moving, trained_roles
+from credax.training._update._state import (
+    TrainState,
+    has_kl,
+    init_method,
+    keeps_reference,
+)
 from credax.trajectory import Trajectory
 
 # What the loss runs is counted too, but it is no part of a method's cost in evidence.
 _LOSS_TOKENS = ("tokens/learn", "tokens/reference")
-
-
-class TrainState(NamedTuple):
-    """All that a checkpoint holds. Keys and problems follow from seed and step."""
-
-    learner: LearnerState
-    reference: Params | None  # The policy that the KL terms stay close to.
-    method: Any
-    pool: jax.Array | None = None  # True for the problems that the method kept.
-    updates: jax.Array | None = None  # Counted where roles are frozen or take turns.
 
 
 class Collected(NamedTuple):
@@ -292,7 +288,7 @@ class Trainer:
         probes: Probes,
         episodes: Trajectory,
     ) -> dict[str, jax.Array]:
-        if state.reference is None or not _has_kl(self.config, self.method):
+        if state.reference is None or not has_kl(self.config, self.method):
             return {}
         scores, read = self.learner.log_probs(
             backbone, state.reference, Batch.of(episodes)
@@ -332,21 +328,6 @@ class Trainer:
         batch = Batch.of(trajectory, **given, mean=token_weights(trajectory, spec))
         batch.per_token["needed"] = contributing(self.config.loss, batch)
         return batch
-
-
-def keeps_reference(config: Config, method: Method) -> bool:
-    return _has_kl(config, method) or method.needs_reference
-
-
-def _has_kl(config: Config, method: Method) -> bool:
-    weight = config.loss.kl_weight or config.loss.kl_reward_weight
-    return bool(weight) and method._uses_advantages
-
-
-def init_method(key: jax.Array, method: Method, policy: Policy) -> Any:
-    """Makes Python numbers the arrays that a restored checkpoint would hold."""
-    state = with_frozen(method.init(key, policy), {})
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
 
 
 def within_pool(key: jax.Array, problems: jax.Array, kept: jax.Array) -> jax.Array:

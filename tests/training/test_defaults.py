@@ -1,0 +1,91 @@
+"""What is chosen for the device, and what a stored run keeps."""
+
+import dataclasses
+
+import chex
+import pytest
+
+from credax._options import InputError
+from credax.training import ModelConfig, _model, load_run, train
+from credax.training._experiment import Experiment
+from credax.training._loop import _Loop
+from tests.support import QA_OPTIONS, small_config, tiny_model
+
+SHAPE = tiny_model().config
+
+
+def pretend_gpu(monkeypatch, bfloat16=True):
+    monkeypatch.setattr(_model, "on_accelerator", lambda: True)
+    monkeypatch.setattr(_model, "computes_in_bfloat16", lambda: bfloat16)
+
+
+def chosen(**options):
+    shape = _model.for_device(ModelConfig(**options), SHAPE)
+    return shape.dtype, shape.remat, shape.fused_attention
+
+
+def text_config(checkpoint, **changes):
+    task = {"task": "qa", "task_options": QA_OPTIONS | {"max_action_tokens": 32}}
+    sizes = {"steps": 2, "batch_size": 1, "eval": {"every": 1, "episodes": 1}}
+    start = {"model": {"pretrained": checkpoint}, "warm_start": {"steps": 0}}
+    loss = {"method": "grpo", "loss": {"entropy_weight": 0.1}}
+    return small_config(**(task | sizes | start | loss | changes))
+
+
+def test_an_accelerator_gets_the_fast_settings_unasked(monkeypatch):
+    assert chosen(pretrained="any") == ("float32", False, False)
+    pretend_gpu(monkeypatch)
+    assert chosen(pretrained="any") == ("bfloat16", True, True)
+    assert chosen(pretrained="any", remat=False) == ("bfloat16", False, True)
+    assert chosen(pretrained="any", dtype="float32") == ("float32", True, False)
+    assert chosen() == ("float32", False, False)
+    pretend_gpu(monkeypatch, bfloat16=False)
+    assert chosen(pretrained="any") == ("float32", True, False)
+
+
+@pytest.mark.slow
+def test_a_run_keeps_its_dtype_on_another_device(
+    tiny_checkpoint, tmp_path, monkeypatch
+):
+    config = text_config(tiny_checkpoint, steps=0)
+    train(config, tmp_path / "old", quiet=True)
+    pretend_gpu(monkeypatch)
+    old, new = (train(config, tmp_path / name, quiet=True) for name in ("old", "new"))
+    assert (old.config.model.dtype, new.config.model.dtype) == ("float32", "bfloat16")
+    assert (
+        load_run(tmp_path / "old", config=config).policy.model.config.dtype == "float32"
+    )
+
+
+@pytest.mark.slow
+def test_an_evaluation_that_fails_loses_no_update(
+    tiny_checkpoint, tmp_path, monkeypatch
+):
+    config, evaluate = text_config(tiny_checkpoint), _Loop._evaluate
+    whole = train(config, tmp_path / "whole", quiet=True)
+
+    def fails_once_trained(loop, *given):
+        if loop.step:
+            raise InputError("the server is down")
+        return evaluate(loop, *given)
+
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(ValueError, match="step 1 is checkp"),
+    ):
+        patch.setattr(_Loop, "_evaluate", fails_once_trained)
+        train(config, tmp_path / "parts", quiet=True)
+    resumed = train(config, tmp_path / "parts", quiet=True)
+    assert resumed.metrics == whole.metrics and whole.metrics[1]["train/grad_norm"] > 0
+    chex.assert_trees_all_equal(resumed.policy, whole.policy)
+
+
+def test_frozen_embeddings_are_not_trained(tiny_checkpoint):
+    config = text_config(
+        tiny_checkpoint,
+        model={"pretrained": tiny_checkpoint, "freeze_embeddings": True},
+    )
+    backbone, params = Experiment(config).load_model()
+    assert list(backbone.frozen) == ["embed_tokens/weight"] and "norm/weight" in params
+    with pytest.raises(ValueError, match=r"unset model\.freeze_embeddings"):
+        Experiment(dataclasses.replace(config, method="copes")).check()
