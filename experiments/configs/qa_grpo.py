@@ -1,7 +1,7 @@
 """GRPO teaches SmolLM2-135M two-hop search, on real 2WikiMultihopQA questions.
 
 The warm start teaches only the form of an episode: it is the shortest after which most
-sampled episodes search and then answer.
+sampled episodes search twice and then answer.
 """
 
 from cpu_setting import SMOL
@@ -22,7 +22,7 @@ def get_config() -> ConfigDict:
         "max_action_tokens": 16,
     }
     config.model.update(pretrained=SMOL, freeze_embeddings=True)
-    config.warm_start.update(steps=3, batch_size=2)
+    config.warm_start.update(steps=4, batch_size=2)
     config.warm_start.optimizer.update(learning_rate=1e-4, warmup_steps=0)
     config.optimizer.update(
         learning_rate=2e-5, warmup_steps=0, decay_steps=config.steps
