@@ -21,14 +21,8 @@ def _read(*names: str) -> dict[str, Any]:
 
 
 def _speed() -> str:
-    def fastest(race: dict[str, Any], side: str) -> float:
-        rows = (row for name, row in race.items() if name.startswith(side))
-        return min(row["seconds"]["median"] for row in rows)
-
-    figures = _read(
-        "scoring", "sampling", "grpo", "lapo_cost", "growth", "device_memory"
-    )
-    return render("speed.md", fastest=fastest, **figures)
+    names = "grpo", "search", "first_update", "scoring", "sampling"
+    return render("speed.md", **_read(*names, "host_memory", "device_memory"))
 
 
 def _results() -> str:
@@ -44,7 +38,7 @@ def _results() -> str:
         "default_run",
         "estimators",
         "estimators_newest",
-        "qa_lapo_usage",
+        "two_hop_runs",
         "default_audit",
         "calculator",
         "teams_text",
@@ -52,10 +46,8 @@ def _results() -> str:
         "copes_memory",
         "attribution",
     )
-    lines = (RESULTS / "qa_lapo.jsonl").read_text(encoding="utf-8").splitlines()
     return render(
         "results.md",
-        qa=list(map(json.loads, lines)),
         wilson=wilson,
         largest_fall=largest_fall,
         **figures,

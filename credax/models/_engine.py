@@ -22,7 +22,8 @@ from credax.models._stopping import STOPPED, StopRule
 from credax.models._transformer import Transformer
 from credax.trajectory import Tokens
 
-_POOL_SHARE = 0.2  # Of the device's memory. The gradient takes its place afterwards.
+_POOL_SHARE = 1 / 8  # Of the device's memory. The gradient takes its place afterwards.
+BLOCK_KEYS = 4096  # Where its lanes see more keys, a block is smaller in proportion.
 SAMPLING_LANE = 8  # Neighbouring rows, which mostly have one prompt.
 
 
@@ -218,10 +219,19 @@ class Engine:
         self, layers: Layerwise, placed: _Placed, nodes: np.ndarray
     ) -> Iterator[tuple[np.ndarray, jax.Array]]:
         """Yields the sorted `nodes` in blocks, each with the last layer's output."""
-        for start in range(0, len(nodes), self._block):
-            block = nodes[start : start + self._block]
-            width = min(self._sizes.lane, self._block)
-            yield block, self._pass(layers, placed, block, width)
+        while len(nodes):
+            size = self._block
+            while True:
+                width = min(self._sizes.lane, size)
+                block, keys = nodes[:size], self._keys(placed.tree, nodes[:size], width)
+                if (
+                    keys.size * width <= self._block * BLOCK_KEYS
+                    or size <= SAMPLING_LANE
+                ):
+                    break
+                size //= 2
+            yield block, self._pass(layers, placed, block, keys, width)
+            nodes = nodes[size:]
 
     def _step(self, layers: Layerwise, placed: _Placed, nodes: np.ndarray) -> jax.Array:
         """The last layer's output for each row's newest node, and some padding."""
@@ -235,20 +245,28 @@ class Engine:
         _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
         twin = nodes[first][kind]
         slots[nodes], distinct = slots[twin], np.unique(twin)
-        x = self._pass(layers, placed, distinct, SAMPLING_LANE)
+        keys = self._keys(tree, distinct, SAMPLING_LANE)
+        x = self._pass(layers, placed, distinct, keys, SAMPLING_LANE)
         return take(x, pad(distinct.searchsorted(twin), _head_size(len(nodes))))
 
-    def _pass(
-        self, layers: Layerwise, placed: _Placed, nodes: np.ndarray, width: int
-    ) -> jax.Array:
-        """Runs sorted `nodes` through all layers, in lanes of `width` neighbours."""
-        (tree, slots, _), sizes = placed, self._sizes
-        seen = [
-            tree.ancestors(nodes[i : i + width]) for i in range(0, len(nodes), width)
-        ]
-        lanes = sizes.round_up(len(seen), 1)
+    def _keys(self, tree: PrefixTree, nodes: np.ndarray, width: int) -> np.ndarray:
+        """What each lane of `width` sorted nodes sees, `[lanes, keys]`; -1 pads."""
+        starts, sizes = range(0, len(nodes), width), self._sizes
+        seen = [tree.ancestors(nodes[start : start + width]) for start in starts]
         most = sizes.round_up(max(map(len, seen)), sizes.keys)
-        keys = pad(np.stack([pad(part, most, -1) for part in seen]), lanes, -1)
+        keys = np.stack([pad(part, most, -1) for part in seen])
+        return pad(keys, sizes.round_up(len(seen), 1), -1)
+
+    def _pass(
+        self,
+        layers: Layerwise,
+        placed: _Placed,
+        nodes: np.ndarray,
+        keys: np.ndarray,
+        width: int,
+    ) -> jax.Array:
+        """Runs the nodes through all layers."""
+        (tree, slots, _), lanes = placed, len(keys)
         at = pad(nodes.astype(np.int32), lanes * width, -1).reshape(lanes, width)
         angles, mask = tree_layout(
             layers.model.config,

@@ -15,7 +15,7 @@ from credax._devices import AXES, weight_layout
 from credax.models import Transformer, TransformerConfig, add_lora
 from credax.models import _layerwise as programs
 from credax.models._attention import KeyValues
-from credax.models._engine import SAMPLING_LANE, largest_pool
+from credax.models._engine import BLOCK_KEYS, SAMPLING_LANE, largest_pool
 from credax.models._heads import label_scores, sampled
 from credax.models._layouts import InPool, Uncached
 from credax.models._parameters import narrowed, split_model
@@ -87,15 +87,19 @@ def device_bytes(
         backward = programs._backward.lower(saved, inputs, y, trained)
         return _bytes(saved) + max(_allocated(forward.lower()), _allocated(backward))
 
+    def run(stage: programs.Stage, function: Any, *given: Any) -> int:
+        return _allocated(
+            programs._run.lower(stage.skeleton, function, stage.weights, *given)
+        )
+
     scalar, rows = array((), jnp.float32), devices * sizes.rows
     keys = array((rows, 2), jnp.uint32), array((), jnp.int32), None, scalar
-    hidden, head = array((rows, shape.width), shape.dtype, AXES), sampling.head
-    drawing = programs._run.lower(head.skeleton, sampled, head.weights, hidden, keys)
+    hidden = array((rows, shape.width), shape.dtype, AXES)
     # Rows that share nothing each bring all their keys to their lane.
     generating = max(
         in_pool(sizes.rows, SAMPLING_LANE, SAMPLING_LANE * length),
-        in_pool(sizes.block, sizes.lane, SAMPLING_LANE * length),
-        _allocated(drawing),
+        in_pool(sizes.block, sizes.lane, BLOCK_KEYS),
+        run(sampling.head, sampled, hidden, keys),
     )
 
     width, rows = sizes.pack_limit(length), devices * sizes.head
@@ -109,6 +113,15 @@ def device_bytes(
         ),
         differentiated(learning.layers[0], programs.layer, x, Uncached(*layout)),
         differentiated(learning.head, label_scores, hidden, labels),
+    )
+
+    reading = (
+        3 * _bytes(x)
+        + _bytes(layout)
+        + max(
+            run(sampling.layers[0], programs.layer, x, Uncached(*layout)),
+            run(sampling.head, label_scores, hidden, labels),
+        )
     )
 
     largest = max(params.values(), key=lambda x: x.size)
@@ -134,7 +147,7 @@ def device_bytes(
         "arrays": arrays | {"pool": pools},
         "stages": {
             "generate": held + pools + copies + generating,
-            "reference": held + pools + copies + differentiating,
+            "reference": held + pools + copies + reading,
             "gradient": held + _bytes(params) + kept + differentiating,
             "descent": held + _bytes(params) + _allocated(descent),
         },

@@ -13,7 +13,7 @@ from credax.cli import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.update(task="qa", method="grpo", steps=80, batch_size=4, group_size=8)
+    config.update(task="qa", method="grpo", steps=40, batch_size=4, group_size=8)
     config.task_options = two_hop_files() | {
         "protocol": "lines",
         "max_searches": 2,
@@ -24,10 +24,8 @@ def get_config() -> ConfigDict:
     config.model.update(pretrained=SMOL, freeze_embeddings=True)
     config.warm_start.update(steps=4, batch_size=2)
     config.warm_start.optimizer.update(learning_rate=1e-4, warmup_steps=0)
-    config.optimizer.update(
-        learning_rate=2e-5, warmup_steps=0, decay_steps=config.steps
-    )
-    config.checkpoint_every = 40
+    config.optimizer.update(learning_rate=2e-5, warmup_steps=0, decay_steps=80)
+    config.checkpoint_every = 20
     config.loss.kl_weight = 0.0
     config.eval.update(every=20, temperature=0.0)
     return config

@@ -40,7 +40,7 @@ def test_the_needed_products_are_those_counted_by_hand():
 def test_calculated_memory_has_the_arrays_counted_by_hand():
     mesh = Mesh(np.array(jax.devices()[:1]).reshape(1, 1), AXES)
     with jax.set_mesh(mesh):
-        sizes = device_bytes(mesh, SHAPE, episodes=8, length=32, memory=5 * 32 * 1024)
+        sizes = device_bytes(mesh, SHAPE, episodes=8, length=32, memory=8 * 32 * 1024)
     layer = 2 * 4 * 4 + 2 * 4 * 2 + 3 * 4 * 8 + 2 * 4
     weights = 4 * (10 * 4 + 2 * layer + 4)
     arrays, stages = sizes["arrays"], sizes["stages"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from credax import Tokens
-from credax.models import Engine, StopRule, sample
+from credax.models import Engine, StopRule, _engine, sample
 from credax.models._prefix_tree import build_tree, split_tree
 from credax.models._scoring import score_on
 from tests.support import branching_sequences, prefixes, slow_score, tiny_model
@@ -105,3 +105,19 @@ def test_the_pool_grows_for_a_sequence_that_it_cannot_hold():
         actual = score_on(engine, MODEL, [context[:length]], [[1, 2]])
         expected = slow_score(MODEL, context[:length], [1, 2])
         np.testing.assert_allclose(actual, [expected], atol=1e-4)
+
+
+def test_blocks_shrink_where_they_would_see_many_keys(monkeypatch):
+    monkeypatch.setattr(_engine, "BLOCK_KEYS", 16)
+    areas, run = [], Engine._pass
+
+    def watched(self, layers, placed, nodes, keys, width):
+        areas.append(keys.size * width)
+        return run(self, layers, placed, nodes, keys, width)
+
+    monkeypatch.setattr(Engine, "_pass", watched)
+    contexts = np.random.default_rng(0).integers(32, size=(3, 200)).tolist()
+    expected = [slow_score(MODEL, context, [1, 2]) for context in contexts]
+    actual = score_on(Engine(1024), MODEL, contexts, [[1, 2]] * 3)
+    np.testing.assert_allclose(actual, expected, atol=1e-4)
+    assert max(areas) <= 512 * 16

@@ -187,7 +187,8 @@ def test_a_stored_warm_start_gives_the_same_run_and_compiles_one_update(
 ):
     with jax.log_compiles():
         again = train(small_config(), tmp_path, quiet=True)
-    assert caplog.text.count("Finished XLA compilation of jit(_update)") == 1
+    for stage in ("collect", "assign", "_learn"):
+        assert caplog.text.count(f"Finished XLA compilation of jit({stage})") == 1
     assert_same_run(again, finished)
 
 
