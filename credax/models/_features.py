@@ -21,6 +21,7 @@ class Places(NamedTuple):
     """Places in some rows of tokens, which are padded on the right."""
 
     ids: jax.Array  # `[R, L]`
+    length: jax.Array  # `[R]`
     row: jax.Array  # This and the rest have any one shape.
     place: jax.Array
     wanted: jax.Array
@@ -29,7 +30,7 @@ class Places(NamedTuple):
     def at_ends(cls, rows: Tokens) -> Self:
         ids = rows.ids.reshape(-1, rows.ids.shape[-1])
         row = jnp.arange(len(ids)).reshape(rows.length.shape)
-        return cls(ids, row, rows.length - 1, rows.length > 0)
+        return cls(ids, rows.length.ravel(), row, rows.length - 1, rows.length > 0)
 
     @classmethod
     def in_turns(cls, episodes: Trajectory, place: jax.Array) -> Self:
@@ -37,7 +38,8 @@ class Places(NamedTuple):
         *batch, contexts, length = episodes.tokens.shape
         first = contexts * jnp.arange(episodes.truncated.size).reshape(*batch, 1)
         ids = episodes.tokens.reshape(-1, length)
-        return cls(ids, first + episodes.context, place, episodes.turn_mask)
+        used = episodes.token_mask.sum(-1).ravel()
+        return cls(ids, used, first + episodes.context, place, episodes.turn_mask)
 
 
 @jax.jit
@@ -58,9 +60,7 @@ def padded_features(model: Transformer, places: Places) -> jax.Array:
 def read_features(model: Transformer, places: Places) -> tuple[jax.Array, jax.Array]:
     """The same by the cheaper way that is open, and the tokens that the model ran."""
     if is_traced(model, places):
-        ends = jnp.where(places.wanted, places.place + 1, 0)
-        read = jnp.zeros(len(places.ids), int).at[places.row].max(ends).sum()
-        return padded_features(model, places), read
+        return padded_features(model, places), places.length.sum()
     found, tokens = np.zeros((places.row.size, model.config.width), np.float32), 0
     for pack, where in feature_packs(model, places):
         found[where], tokens = pack.answers, tokens + pack.tokens
@@ -71,7 +71,7 @@ def feature_packs(
     model: Transformer, places: Places, trained: Collection[str] = ()
 ) -> Iterator[tuple[Pack, np.ndarray]]:
     """Each with the flat indices of the places that it answers."""
-    ids, row, place, wanted = jax.device_get(whole(places))
+    ids, _, row, place, wanted = jax.device_get(whole(places))
     chosen = np.flatnonzero(wanted)
     rows, row = np.unique(row.ravel()[chosen], return_inverse=True)
     place, ends = place.ravel()[chosen], np.zeros(len(rows), int)

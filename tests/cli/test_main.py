@@ -127,7 +127,7 @@ def test_the_shipped_default_config_is_the_default(capsys):
         ("train {qa} --config.task_options.train_files=broken.py", "broken.py, line 1"),
         ("train --workdir=", "name is empty"),
         ("train --config.method=./mine.py:Rule", "as in mine:Class"),
-        ("train --config.warm_start.batch_size=5000000", "micro_batch_size"),
+        ("train --config.warm_start.batch_size=500000000", "warm_start.batch_size"),
         (
             "train --config.method=tests.support:Poisoned "
             "--config.method_options.rate=2",

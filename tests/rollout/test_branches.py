@@ -5,7 +5,7 @@ import pytest
 
 from credax.rollout import Policy, Probes
 from credax.tasks import Hops
-from tests.support import Relay, small_qa, tiny_model
+from tests.support import Relay, prefixes, small_qa, tiny_model
 
 
 @pytest.mark.parametrize("name", ["hops", "team", "text"])
@@ -45,8 +45,25 @@ def test_a_fork_repeats_the_past_and_draws_its_own_future(name, tokenizer):
     anew = turns < played.turn_mask.sum(-1, keepdims=True)
     if name == "team":  # 3 tokens are read once for all forks, and the rest by each.
         assert spent["fork"] == 16 * (3 + 6 + 5 + 5 + 2)
-    else:
+    elif name == "hops":
         assert spent["fork"] == forks.token_mask[anew].sum()
+    else:
+        assert_only_new_tokens_were_read(spent["fork"], played, forks)
+
+
+def assert_only_new_tokens_were_read(spent, played, branches):
+    def read(episodes):
+        rows = (
+            np.reshape(x, (-1, x.shape[-1]))
+            for x in (episodes.tokens, episodes.action_mask)
+        )
+        return prefixes(
+            ids[: np.flatnonzero(acted)[-1]].tolist()
+            for ids, acted in zip(*rows, strict=True)
+        )
+
+    # The token before a branch is run again, for its output.
+    assert 0 <= spent - len(read(branches) - read(played)) <= branches.problem.size
 
 
 def replayed(task, group_size=8, **masks):
@@ -92,7 +109,10 @@ def test_a_replay_changes_only_the_chosen_turn_and_what_follows(name, tokenizer)
     assert (after.ids[..., 0, :] == before.ids[:, :, None, 0]).all()
     assert reached.any() and not after.length[:, :, 1, 1].any()
     assert (after.ids[:, :, 2, 1] != before.ids[:, :, 1])[reached].any()
-    assert spent == replays.token_mask[:, :, 1:][reached].sum()
+    if name == "hops":
+        assert spent == replays.token_mask[:, :, 1:][reached].sum()
+    else:
+        assert_only_new_tokens_were_read(spent, played, replays)
 
 
 def test_silencing_an_agent_leaves_the_others_luck_alone():
