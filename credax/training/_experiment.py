@@ -134,7 +134,13 @@ class Experiment:
 
     @property
     def architecture(self) -> TransformerConfig:
-        return for_device(self.config.model, self._shape)
+        chosen = for_device(self.config.model)
+        return dataclasses.replace(
+            self._shape,
+            dtype=chosen.dtype,
+            remat=bool(chosen.remat),
+            fused_attention=bool(chosen.fused_attention),
+        )
 
     def settle_dtype(self, stored: str = AUTO) -> None:
         """Names the config's dtype: as given, else as stored, else the device's."""

@@ -27,7 +27,7 @@ def new_shape(options: ModelConfig, spec: Spec) -> TransformerConfig:
     )
 
 
-def for_device(options: ModelConfig, shape: TransformerConfig) -> TransformerConfig:
+def for_device(options: ModelConfig) -> ModelConfig:
     """Makes the open choices, which differ for a pretrained model on an accelerator."""
     large = bool(options.pretrained) and on_accelerator()
     dtype, remat, fused = options.dtype, options.remat, options.fused_attention
@@ -36,7 +36,7 @@ def for_device(options: ModelConfig, shape: TransformerConfig) -> TransformerCon
     if fused is None:  # There is a fused kernel only for bfloat16.
         fused = large and dtype == "bfloat16"
     remat = large if remat is None else remat
-    return dataclasses.replace(shape, dtype=dtype, remat=remat, fused_attention=fused)
+    return dataclasses.replace(options, dtype=dtype, remat=remat, fused_attention=fused)
 
 
 def load_model(

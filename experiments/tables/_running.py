@@ -14,7 +14,7 @@ from credax.audit import audit
 from credax.training._progress import Progress
 from experiments.tables._design import MEASURES, Arm, Audit, Table
 from experiments.tables._statistics import estimate
-from experiments.tables._store import Store
+from experiments.tables._store import Store, as_stored
 from experiments.tables._training import Runner, Start
 from experiments.tables._tuning import Runs, describe
 
@@ -38,8 +38,8 @@ class Job:
             arm.name: describe(table.setting, arm)["method"]
             for arm in table.arms + table.audited_arms
         }
-        inputs["config"] = dataclasses.asdict(table.setting.config)
-        inputs["audit"] = dataclasses.asdict(self._audit_config) | audit_options
+        inputs["config"] = as_stored(table.setting.config)
+        inputs["audit"] = as_stored(self._audit_config) | audit_options
         self._extras = Store(folder / f"{table.name}.json", inputs)
 
     def estimate_seconds(self) -> float:

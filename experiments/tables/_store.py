@@ -1,9 +1,13 @@
 """Raw numbers on disk, written whole or not at all, so that a kill loses one run."""
 
+import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+from credax.training import Config
+from credax.training._model import for_device
 
 FORMAT_VERSION = 1
 
@@ -24,6 +28,13 @@ class Store:
     def add(self, results: dict[str, Any]) -> None:
         self.results = self.results | results  # Replaced whole: other threads read it.
         write(self._path, {"inputs": self._inputs, "results": self.results})
+
+
+def as_stored(config: Config) -> dict[str, Any]:
+    """With the choices that were left to the device."""
+    return dataclasses.asdict(
+        dataclasses.replace(config, model=for_device(config.model))
+    )
 
 
 def _changes(old: Any, new: Any, name: str) -> Iterator[str]:

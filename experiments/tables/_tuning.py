@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from experiments.tables._design import MEASURES, Arm, Setting
-from experiments.tables._store import Store
+from experiments.tables._store import Store, as_stored
 
 
 class Wanted(NamedTuple):
@@ -111,7 +111,7 @@ def describe(setting: Setting, arm: Arm) -> dict[str, Any]:
     given = json.dumps([config.task_options, config.method_options], sort_keys=True)
     method = dataclasses.asdict(arm.build())  # type: ignore[call-overload]
     return {
-        "config": dataclasses.asdict(config),
+        "config": as_stored(config),
         "given": given,
         "method": method,
         "pace": arm.pace,

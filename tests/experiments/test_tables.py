@@ -43,7 +43,7 @@ def test_the_setting_on_hops_is_the_one_that_the_pilot_chose():
 
 
 def test_the_speed_page_has_the_times_of_one_cpu():
-    names = ("scoring", "sampling", "grpo", "lapo_cost", "growth")
+    names = ("scoring", "sampling", "grpo", "search", "first_update")
     assert len({run["cpu"] for run in results_page._read(*names).values()}) == 1
 
 

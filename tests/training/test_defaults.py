@@ -9,9 +9,7 @@ from credax._options import InputError
 from credax.training import ModelConfig, _model, load_run, train
 from credax.training._experiment import Experiment
 from credax.training._loop import _Loop
-from tests.support import QA_OPTIONS, small_config, tiny_model
-
-SHAPE = tiny_model().config
+from tests.support import QA_OPTIONS, small_config
 
 
 def pretend_gpu(monkeypatch, bfloat16=True):
@@ -20,7 +18,7 @@ def pretend_gpu(monkeypatch, bfloat16=True):
 
 
 def chosen(**options):
-    shape = _model.for_device(ModelConfig(**options), SHAPE)
+    shape = _model.for_device(ModelConfig(**options))
     return shape.dtype, shape.remat, shape.fused_attention
 
 
