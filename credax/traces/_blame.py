@@ -19,7 +19,7 @@ from credax.traces._model import Model
 from credax.traces._options import Options
 from credax.traces._scorer import Cost, Scorer, Verdict
 from credax.traces._shortening import SHORTENED, common_cap, cut
-from credax.traces._targets import Unusable, is_right, own_answer
+from credax.traces._targets import Unusable
 
 # A server's tokenizer and context are not known.
 _SERVER_TOKENS, _CHARACTERS_PER_TOKEN = 32_000, 3

@@ -1,6 +1,7 @@
 """What every log is read into."""
 
 import dataclasses
+from collections.abc import Mapping
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,12 @@ class Episode:
         gold: The accepted answers. The first is the one that is scored.
         answer: The agent's own, where the log states it apart from its messages.
         reward: What the run earned.
-        task: The same for all trials of one task.
+        max_reward: What a success earns, where the log says.
+        task: The same for all trials of one task, and for no other episode.
+        problem: What tells its task from others of that name, if the prompt does not.
+        format: The tool or shape that the record was recognised as.
+        sources: Where in the record the gold, answer, reward and task were found.
+        notes: Fields that were passed over, and why.
     """
 
     id: str = ""
@@ -46,4 +52,9 @@ class Episode:
     gold: tuple[str, ...] = ()
     answer: str = ""
     reward: float | None = None
+    max_reward: float | None = None
     task: str = ""
+    problem: str = dataclasses.field(default="", compare=False, repr=False)
+    format: str = dataclasses.field(default="", compare=False)
+    sources: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
+    notes: tuple[str, ...] = ()

@@ -1,26 +1,22 @@
-"""Chooses what is explained in an episode."""
+"""Chooses what is explained in an episode, and the turns that may explain it."""
 
+import dataclasses
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from credax.tasks._qa._answers import exact_match
+from credax.traces._answers import (
+    answering_turn,
+    closing_reply,
+    is_right,
+    marked_answer,
+    own_answer,
+    spoken,
+)
 from credax.traces._episode import Episode, Turn
 
-_STATED = re.compile(
-    r"<answer>((?:(?!<answer>).)*?)</answer>|FINAL ANSWER:([^\n]*)", re.DOTALL
-)
-_ANSWERING_CALL = re.compile(r"^(final_answer|final_output|submit_answer)\(", re.M)
-_SENTENCE = re.compile(r"(?<=[.!?])\s+|\n")
-_COURTESY = re.compile(
-    r"you(['\u2019]re| are) (\w+ )?welcome|\bthanks?\b"
-    r"|\b(glad|happy) (to (help|assist|hear|have)|i could|you)\b"
-    r"|my pleasure|no problem|feel free|let me know|anything else|hesitate"
-    r"|\b(further|other|more) (questions|assistance|help)|here to (help|assist)"
-    r"|have an? (\w+ ){1,2}(day|trip|flight|journey|evening|time)|safe travels"
-    r"|\b(good ?)?bye\b|take care|(good|best of) luck|^enjoy\b|\bhope (this|that|you)\b"
-    r"|^\W*(terminate|done|all done|ok|okay|sure|great|perfect|of course)?\W*$",
-    re.IGNORECASE,
-)
+GOLD_TARGETS = ("gold", "question_and_gold", "contrast")
+_LONGEST_QUOTE = 64  # Words; a longer answer is not said twice word for word.
 
 
 class Unusable(Exception):
@@ -30,7 +26,7 @@ class Unusable(Exception):
 class Target(NamedTuple):
     kind: str
     text: str
-    before: int  # How many turns precede it; only those can get credit.
+    turns: dict[int, Turn]  # Those that can get credit, by index, as they are shown.
     agent: str = ""  # Who wrote it, if it is scored as a turn and not as an answer.
     against: str = ""  # A wrong answer, whose score is subtracted.
 
@@ -41,55 +37,35 @@ def choose_target(episode: Episode, name: str) -> Target:
         name = gold if episode.gold else "answer"
     if name == "question_and_gold" and episode.kind != "qa":
         raise Unusable("not a question with paragraphs")
-    if name in ("gold", "question_and_gold", "contrast"):
+    if name in GOLD_TARGETS:
         target = _gold(episode, name)
     else:
         target = _answer(episode) if name == "answer" else _action(episode, name)
-    if not target.before:
+    if not target.turns:
         raise Unusable("no turn before the target")
     return target
-
-
-def own_answer(episode: Episode) -> str:
-    """The log's field for it, or else what the last turn marks as the answer."""
-    reply = episode.turns[_reply_index(episode) :]
-    marked = _STATED.findall(reply[0].action) if reply else []
-    return episode.answer or ("".join(marked[-1]).strip() if marked else "")
-
-
-def is_right(episode: Episode) -> bool:
-    return bool(exact_match(own_answer(episode), episode.gold))
-
-
-def is_pleasantry(text: str) -> bool:
-    """Whether every sentence is a courtesy. One with a digit never is."""
-    return all(
-        _COURTESY.search(sentence) and not re.search(r"\d", sentence)
-        for sentence in _SENTENCE.split(text)
-    )
 
 
 def _gold(episode: Episode, name: str) -> Target:
     if not episode.gold:
         raise Unusable("no gold answer")
-    target = Target(name, episode.gold[0], _reply_index(episode))
     if name != "contrast":
-        return target
-    if not own_answer(episode):
+        return Target(name, episode.gold[0], _evidence(episode, episode.gold))
+    if not (wrong := own_answer(episode)):
         raise Unusable("no stated answer to contrast")
     if is_right(episode):
         raise Unusable("the answer is right")
-    return target._replace(against=own_answer(episode))
+    turns = _evidence(episode, [*episode.gold, wrong])
+    return Target(name, episode.gold[0], turns, against=wrong)
 
 
 def _answer(episode: Episode) -> Target:
     if stated := own_answer(episode):
-        return Target("answer", stated, _reply_index(episode))
-    if not (episode.turns and _is_reply(episode, last := episode.turns[-1])):
+        return Target("answer", stated, _evidence(episode, [stated]))
+    if not (reply := closing_reply(episode)):
         raise Unusable("no final answer")
-    if is_pleasantry(_spoken(last)):
-        raise Unusable("ends in a pleasantry")
-    return Target("answer", _spoken(last), len(episode.turns) - 1, last.agent)
+    agent = episode.turns[answering_turn(episode) or 0].agent
+    return Target("answer", reply, _evidence(episode, [reply]), agent)
 
 
 def _action(episode: Episode, name: str) -> Target:
@@ -99,25 +75,51 @@ def _action(episode: Episode, name: str) -> Target:
     else:
         index = int(name.removeprefix("turn:"))
         chosen = [index % len(turns)] if -len(turns) <= index < len(turns) else []
-    if not (chosen and turns[chosen[0]].action):
+    if not (chosen and (turn := turns[chosen[0]]).action):
         raise Unusable("no tool call" if name == "last_call" else "no such turn")
-    return Target(name, turns[chosen[0]].action, chosen[0], turns[chosen[0]].agent)
+    return Target(name, turn.action, dict(enumerate(turns[: chosen[0]])), turn.agent)
 
 
-def _reply_index(episode: Episode) -> int:
-    """How many turns precede the closing reply, which would give its answer away."""
-    index = len(episode.turns)
-    while index and _is_reply(episode, turn := episode.turns[index - 1]):
-        index -= 1
-        if not is_pleasantry(_spoken(turn)):
-            break
-    return index
+def _evidence(episode: Episode, answers: Sequence[str]) -> dict[int, Turn]:
+    """The turns before the answer, less all in which its author gives it away.
+
+    A reply that holds it is left out, and so is a call that has it as an argument. Any
+    other call is kept for its result, with the answer taken out of its text. What a
+    teammate reports is evidence, as a tool's result is.
+    """
+    turns = dict(enumerate(episode.turns[: answering_turn(episode)]))
+    if episode.kind == "qa":
+        return turns
+    anywhere = _pattern(answers)
+    # A call may repeat what the question offers, as in "Which is older, A or B?"
+    unasked = _pattern([x for x in answers if not _pattern([x]).search(episode.prompt)])
+    argument = re.compile(rf"""["'(]\s*(?:{unasked.pattern})[\s.]*["')]""", re.I)
+    author = _author(episode, anywhere)
+    kept = {}
+    for index, turn in turns.items():
+        if turn.agent != author and not marked_answer(turn):
+            kept[index] = turn
+        elif not turn.calls:
+            if not (marked_answer(turn) or anywhere.search(turn.action)):
+                kept[index] = turn
+        elif not argument.search(spoken(turn)):
+            kept[index] = dataclasses.replace(turn, action=unasked.sub("", turn.action))
+    return kept
 
 
-def _is_reply(episode: Episode, turn: Turn) -> bool:
-    answers = not turn.calls or _ANSWERING_CALL.search(turn.action) is not None
-    return answers and episode.kind != "qa"
+def _author(episode: Episode, answer: re.Pattern[str]) -> str:
+    """Who marks an answer at the end, or else is the last to write this one."""
+    index = answering_turn(episode)
+    if index is not None and marked_answer(episode.turns[index]):
+        return episode.turns[index].agent
+    writers = [turn.agent for turn in episode.turns if answer.search(turn.action)]
+    return writers[-1] if writers else ""
 
 
-def _spoken(turn: Turn) -> str:
-    return turn.action.rpartition("</think>")[2].strip()
+def _pattern(answers: Sequence[str]) -> re.Pattern[str]:
+    """Finds any of them as whole words, whatever their case and punctuation."""
+    worded = (re.findall(r"\w+", re.sub(r"(?i)^(the|an?) ", "", x)) for x in answers)
+    quotes = [r"\W+".join(x) for x in worded if 0 < len(x) <= _LONGEST_QUOTE]
+    either = "|".join(sorted(quotes, key=len, reverse=True)) or "(?!)"
+    # Not `\b`, since Chinese has no spaces.
+    return re.compile(rf"(?<![a-z0-9])(?:{either})(?![a-z0-9])", re.IGNORECASE)

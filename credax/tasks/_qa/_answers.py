@@ -1,16 +1,23 @@
-"""Scores a short answer against the accepted ones, as SQuAD and Search-R1 do."""
+"""Scores a short answer against the accepted ones, much as SQuAD and Search-R1 do."""
 
 import re
-import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_ARTICLES = re.compile(r"\b(a|an|the)\b")
+_ARTICLES = ("a", "an", "the")
+_DASHES = re.compile("[\u2010-\u2015\u2212]")
+# The group keeps a number's sign and inner marks: -5 is not 5, nor 1.5 15.
+_MARKS = re.compile(r"((?<![\w.])[-.](?=\.?\d)|(?<=\d)[-./:](?=\d))|[^\w\s]|_")
+# Chinese and Japanese have no spaces, so each character counts as a word.
+UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
 
 def exact_match(prediction: str, answers: str | Sequence[str]) -> float:
     """1 if the prediction equals any answer, but for case, punctuation and articles.
+
+    A number keeps its sign and its decimal point.
 
     Examples:
         >>> exact_match("The Nile.", ["Nile", "Nile River"])
@@ -29,8 +36,6 @@ def f1_score(prediction: str, answers: str | Sequence[str]) -> float:
     predicted = plain_words(prediction)
 
     def against(gold: list[str]) -> float:
-        if predicted == gold:
-            return 1.0
         shared = (Counter(predicted) & Counter(gold)).total()
         return 2 * shared / (len(predicted) + len(gold))
 
@@ -38,16 +43,24 @@ def f1_score(prediction: str, answers: str | Sequence[str]) -> float:
 
 
 def mentions(text: str, answers: Sequence[str]) -> bool:
-    """Whether any answer is in the text; as in SPADER's code, even within a word."""
-    plain = " ".join(plain_words(text))
-    return any(" ".join(words) in plain for words in _accepted(answers) if words)
-
-
-def _accepted(answers: str | Sequence[str]) -> list[list[str]]:
-    return [
-        plain_words(a) for a in ([answers] if isinstance(answers, str) else answers)
-    ]
+    """Whether the text holds any answer, as whole words."""
+    plain = f" {' '.join(plain_words(text))} "
+    return any(f" {' '.join(words)} " in plain for words in _accepted(answers))
 
 
 def plain_words(text: str) -> list[str]:
-    return _ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+    """Text of nothing but articles and marks, such as the grade A+, keeps them."""
+    text = _DASHES.sub("-", unicodedata.normalize("NFKC", text).casefold())
+    bare = _MARKS.sub(lambda mark: mark[1] or _kept_mark(mark[0]), text)
+    words = [word for word in _WORD.findall(bare) if word not in _ARTICLES]
+    return words or text.strip().removesuffix(".").split()
+
+
+def _kept_mark(character: str) -> str:
+    """To a pattern, the vowel signs of Hindi or Thai are no part of a word."""
+    return character * unicodedata.category(character).startswith("M")
+
+
+def _accepted(answers: str | Sequence[str]) -> list[list[str]]:
+    listed = [answers] if isinstance(answers, str) else answers
+    return list(filter(None, map(plain_words, listed)))

@@ -1,5 +1,5 @@
-"""Reads other people's logs, recognising each record by its shape."""
+"""Reads other people's logs: each tool's by its own marks, and else by their shape."""
 
-from credax.traces._readers._files import Source, read_episodes
+from credax.traces._readers._files import Source, paths_of, read_episodes
 
-__all__ = ["Source", "read_episodes"]
+__all__ = ["Source", "paths_of", "read_episodes"]

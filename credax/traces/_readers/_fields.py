@@ -2,9 +2,8 @@
 
 import contextlib
 import json
-import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from credax._options import InputError, check_choice
@@ -12,23 +11,22 @@ from credax.tasks._records import as_text
 
 USUAL = {
     "messages": "messages conversations conversation traj trajectory history "
-    "chat_history trace.messages",
+    "chat_history trace.messages contents",
     "rollout": "solution_string gen_text_store rollout response output completion",
     "prompt": "question prompt problem query task.prompt input",
-    "gold": "golden_answers ground_truth.target reward_model.ground_truth.target "
-    "reward_model.ground_truth ground_truth gold gold_answer answer",
+    "gold": "golden_answers reward_model.ground_truth ground_truth gold gold_answer "
+    "gts expected_answer correct_answer reference_answer expected_output expected "
+    "reference target answers answer",
     "answer": "answer_text extracted_answer pred_ans prediction final_answer",
     "reward": "reward score.score score final_label is_correct is_corrected success "
     "gpt4o_output",
+    "max_reward": "",  # Beside the reward, as `max_score` is beside `score`.
     "task": "task_id task.id query_index question_ID question_id",
     "id": "id _id episode_id run_id",
     # Of a message.
     "agent": "role from speaker sender agent type",
     "content": "content value parts text message",
 }
-_QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
-_PRINTED_ARRAY = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
-_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 
 class Fields:
@@ -39,16 +37,23 @@ class Fields:
             check_choice("field", name, USUAL)
         self.named, self._found = dict(named), set[str]()
 
-    def paths(self, name: str) -> list[str]:
-        return [self.named[name]] if name in self.named else USUAL[name].split()
+    def paths(self, name: str, usual: Mapping[str, str] = USUAL) -> list[str]:
+        return [self.named[name]] if name in self.named else usual.get(name, "").split()
+
+    def present(
+        self, record: Any, name: str, usual: Mapping[str, str] = USUAL
+    ) -> Iterator[tuple[str, Any]]:
+        """Each path whose value is neither null nor empty, with that value."""
+        for path in self.paths(name, usual):
+            if (value := follow(record, path)) not in (None, "", [], {}):
+                self._found.add(name)
+                yield path, value
 
     def find(self, record: Any, name: str) -> Any:
-        """The first that is neither null nor empty; None if there is none."""
-        for path in self.paths(name):
-            if (value := _follow(record, path)) not in (None, "", [], {}):
-                self._found.add(name)
-                return value
-        return None
+        return next((value for _, value in self.present(record, name)), None)
+
+    def text(self, record: Any, name: str) -> str:
+        return plain_text(self.find(record, name))
 
     def check_found(self) -> None:
         """After reading: a path that no record had is probably mistyped."""
@@ -57,36 +62,14 @@ class Fields:
                 f"no record has {self.named[name]!r}, the field for {name}"
             )
 
-    def text(self, record: Any, name: str) -> str:
-        value = self.find(record, name)
-        is_text = type(value) in (str, int, float) and str(value).strip()
-        return as_text(value, name).strip() if is_text and value == value else ""
 
-    def gold(self, record: Any) -> tuple[str, ...]:
-        value = self.find(record, "gold")
-        if isinstance(value, str) and _PRINTED_ARRAY.fullmatch(value.strip()):
-            # NumPy prints no commas, and Python would join such strings into one.
-            value = parsed(value)
-            if isinstance(value, str):
-                value = [a or b for a, b in _QUOTED.findall(value)]
-        listed = value if isinstance(value, list) else [value]
-        texts = (str(x).lower() if isinstance(x, bool) else x for x in listed)
-        return tuple(filter(None, (_PLAIN.text({"gold": x}, "gold") for x in texts)))
-
-    def reward(self, record: Any) -> float | None:
-        value = self.find(record, "reward")
-        try:
-            number = float(_TRUTHS.get(str(value).strip().lower(), value))
-        except (TypeError, ValueError, OverflowError):
-            if value is None or "reward" not in self.named:
-                return None
-            raise InputError(
-                f"the reward must be a number, got {value!r:.40}"
-            ) from None
-        return number if math.isfinite(number) else None
+USUAL_FIELDS = Fields({})
 
 
-_PLAIN = Fields({})
+def plain_text(value: Any) -> str:
+    """Of a string or a number; else empty."""
+    is_text = type(value) in (str, int, float) and str(value).strip()
+    return as_text(value, "text").strip() if is_text and value == value else ""
 
 
 def parsed(value: Any) -> Any:
@@ -97,7 +80,8 @@ def parsed(value: Any) -> Any:
     return value
 
 
-def _follow(value: Any, path: str) -> Any:
+def follow(value: Any, path: str) -> Any:
+    """What lies at a dotted path; None if nothing does."""
     if isinstance(value, dict) and path in value:
         return value[path]
     for name in path.split("."):

@@ -3,7 +3,7 @@
 import re
 
 from credax.traces._episode import Episode, Turn
-from credax.traces._readers._chat import text_of
+from credax.traces._readers._blocks import text_of
 
 _TAG = re.compile(r"</?(search|answer|information|think)>|<\|begin_of_query\|>")
 # A block that is never closed ends where the agent takes up its own tags again.

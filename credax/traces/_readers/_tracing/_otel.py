@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from credax._options import InputError
 from credax.traces._episode import Episode
-from credax.traces._readers._chat import Message, episode_of, read_message, text_of
+from credax.traces._readers._blocks import text_of
 from credax.traces._readers._fields import Fields, parsed
+from credax.traces._readers._format import Format
+from credax.traces._readers._messages import Message, episode_of, read_message
 
 _NESTS = (
     "data",
@@ -20,7 +22,6 @@ _NESTS = (
     "spans",
 )
 _STARTS = ("start_time", "startTime", "startTimeUnixNano", "start_time_unix_nano")
-_FIELDS = Fields({})
 
 
 class Span(NamedTuple):
@@ -41,8 +42,10 @@ def find_spans(value: Any) -> Iterator[Span]:
             yield from find_spans(inner)
 
 
-def read_trace(spans: list[Span]) -> Episode:
+def read_trace(spans: list[Span]) -> Episode | None:
     """A model's call is a turn. Its results are what the next call was shown."""
+    if not any(span.attributes for span in spans):  # Of a service's other work.
+        return None
     by_id = {span.id: span for span in spans}
     messages: list[Message] = []
     results: list[Message] = []
@@ -124,7 +127,7 @@ def _outputs(values: dict[str, Any]) -> list[Message]:
 def _messages(listed: Any, **defaults: str) -> list[Message]:
     if not isinstance(listed, list):
         raise InputError(f"a span's messages are cut off, or no list: {listed!r:.40}")
-    return [m for item in listed for m in read_message(defaults | item, _FIELDS)]
+    return [m for item in listed for m in read_message(defaults | item)]
 
 
 def _numbered(values: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -154,3 +157,12 @@ def _agent(span: Span, by_id: dict[str, Span]) -> str:
             return text_of(name)
         span = by_id.get(span.parent, span)
     return ""
+
+
+OTEL = Format(
+    name="OpenTelemetry",
+    recognises=lambda record: next(find_spans(record), None),
+    unpack=find_spans,
+    episode_key=lambda span: span.trace,
+    read=read_trace,
+)

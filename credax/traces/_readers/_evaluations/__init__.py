@@ -1,0 +1,5 @@
+"""What benchmarks and trainers write: many rewarded episodes in a file."""
+
+from credax.traces._readers._format import Format
+
+FORMATS: tuple[Format, ...] = ()

@@ -1,0 +1,132 @@
+"""The last resort: a record of no known tool, read by its shape and usual names."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from credax._options import InputError
+from credax.tasks._qa._questions import _question
+from credax.traces._answers import gives
+from credax.traces._episode import Episode, Turn
+from credax.traces._readers._blocks import text_of
+from credax.traces._readers._chat import is_chat, read_chat
+from credax.traces._readers._decomposition import read_decomposition
+from credax.traces._readers._fields import USUAL, Fields, parsed, plain_text
+from credax.traces._readers._labels import gold_texts, labelled
+from credax.traces._readers._messages import ROLES
+from credax.traces._readers._tagged import is_tagged, read_tagged
+
+_NAMING = ("task", "gold")  # Either tells one dialogue's task from another's.
+_SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
+_MAY_BE_GOLD = re.compile(r"gold|truth|expected|^(label|solution|oracle|gt)$", re.I)
+
+
+def shape_of(record: Any, fields: Fields) -> str | None:
+    if _messages(record, fields):
+        return "messages"
+    rollout = fields.find(record, "rollout")
+    if is_tagged(rollout) or (rollout and "rollout" in fields.named):
+        return "tagged rollout"
+    if isinstance(record, dict) and any(
+        isinstance(record.get(name), list | dict) and "question" in record
+        for name in ("context", "paragraphs", "metadata")
+    ):
+        return "paragraphs"
+    if isinstance(record, dict) and record.get("decomposition"):
+        return "decomposition"
+    return None
+
+
+def read_record(record: Any, fields: Fields) -> Episode:
+    prompt = fields.text(record, "prompt")
+    if is_chat(asked := fields.find(record, "prompt"), fields):
+        prompt = read_chat(asked, fields).prompt
+    match shape := shape_of(record, fields):
+        case "messages":
+            named = any(fields.find(record, name) is not None for name in _NAMING)
+            episode = read_chat(_messages(record, fields), fields, names_task=named)
+        case "tagged rollout":
+            episode = read_tagged(fields.find(record, "rollout"), prompt)
+        case "paragraphs":
+            episode = _paragraphs(record, gold_texts(fields.find(record, "gold")))
+        case "decomposition":
+            episode = read_decomposition(record, fields)
+        case _:
+            raise InputError(_unknown(record, fields))
+    given = record if isinstance(record, dict) else {}
+    system = next((text_of(given[key]) for key in _SYSTEM if given.get(key)), "")
+    episode = dataclasses.replace(
+        episode,
+        format=shape,
+        system=episode.system or system,
+        prompt=episode.prompt or text_of(prompt),
+        problem=prompt or episode.problem,
+    )
+    episode = labelled(episode, record, USUAL, fields)
+    episode = dataclasses.replace(episode, task=episode.task or prompt)
+    return episode if "gold" in fields.named else _with_doubts(episode, given)
+
+
+def _with_doubts(episode: Episode, record: dict[str, Any]) -> Episode:
+    """Some logs call the agent's own answer `answer`, and the gold something else."""
+    failed = episode.reward is not None and episode.reward <= 0
+    in_doubt = episode.sources.get("gold") == "answer" and not episode.answer
+    if failed and in_doubt and gives(episode):
+        note = "answer is not the gold, since a run that gave it failed"
+        sources = {k: x for k, x in episode.sources.items() if k != "gold"}
+        episode = dataclasses.replace(
+            episode, gold=(), sources=sources, notes=(*episode.notes, note)
+        )
+    if episode.gold:
+        return episode
+    notes = (
+        f"{name} may be the gold; if it is, use --fields=gold={name}"
+        for name, value in record.items()
+        if _MAY_BE_GOLD.search(name) and gold_texts(value)
+    )
+    return dataclasses.replace(episode, notes=(*episode.notes, *notes))
+
+
+def _messages(record: Any, fields: Fields) -> Any:
+    """One list, or a prompt's and a completion's."""
+    if is_chat(record, fields):
+        return record
+    if listed := fields.find(record, "messages"):
+        return parsed(listed)
+    asked, replies = (fields.find(record, name) for name in ("prompt", "rollout"))
+    if not (isinstance(replies, list) and isinstance(replies[0], dict)):
+        return None
+    return (asked if isinstance(asked, list) else []) + replies
+
+
+def _paragraphs(record: dict[str, Any], gold: tuple[str, ...]) -> Episode:
+    question = _question(record | {"answer": gold[0]} if gold else record)
+    if not question.passages:
+        raise InputError("the question has no paragraphs")
+    return Episode(
+        kind="qa",
+        prompt=question.text,
+        turns=tuple(Turn(agent=p.title, action=p.text) for p in question.passages),
+        gold=question.answers,
+        sources={"gold": "answer"},
+    )
+
+
+def _unknown(record: Any, fields: Fields) -> str:
+    match list(_whole_chats(record, fields)):
+        case [path]:
+            return f"found no messages under a usual name; use --fields=messages={path}"
+    has = list(record) if isinstance(record, dict) else record
+    return f"found no messages, nor any format that credax reads, in {has!r:.120}"
+
+
+def _whole_chats(value: Any, fields: Fields, path: str = "") -> Iterator[str]:
+    """The paths of lists that hold a prompt, a reply, and none but the usual roles."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _whole_chats(inner, fields, f"{path}.{key}" if path else key)
+    elif is_chat(value := parsed(value), fields):
+        roles = {ROLES.get(plain_text(item.get("role")).lower()) for item in value}
+        if {"user", "assistant"} <= roles and None not in roles:
+            yield path

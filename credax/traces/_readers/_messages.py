@@ -1,0 +1,152 @@
+"""One message, as any provider writes it; and the turns that messages make."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from credax._options import InputError
+from credax.tasks._records import whole_characters
+from credax.traces._episode import Episode, Turn
+from credax.traces._readers._blocks import (
+    CALL_TYPES,
+    call_id,
+    call_text,
+    is_call,
+    is_result,
+    joined,
+    listed,
+    text_of,
+    thought,
+)
+from credax.traces._readers._fields import USUAL_FIELDS, Fields, parsed
+
+_SPELLINGS = {
+    "system": "system developer",
+    "user": "user human",
+    "assistant": "assistant agent gpt ai model bot",
+    "tool": "tool function observation ipython tool_result tool_response "
+    "function_response environment",
+}
+ROLES = {word: role for role, words in _SPELLINGS.items() for word in words.split()}
+# As in "Planner (thought)".
+_ASIDE = re.compile(r"\s*\(.*\)$")
+
+
+class Message(NamedTuple):
+    role: str  # One of `_SPELLINGS`, `thought`, or else `member`.
+    name: str
+    text: str
+    calls: bool = False
+    place: int | None = None  # In the log's list of messages.
+    spelling: str = ""  # Of the role.
+    ids: tuple[str, ...] = ()  # Of the calls that it makes, or the one that it answers.
+    goes_on: bool = False  # Whether it joins a turn that has only spoken so far.
+
+
+def read_messages(items: Any, fields: Fields = USUAL_FIELDS) -> list[Message]:
+    if not isinstance(items, list):
+        raise InputError(f"the messages must be a list, got {items!r:.40}")
+    return [
+        message._replace(place=place)
+        for place, item in enumerate(items)
+        for message in read_message(item, fields, place)
+    ]
+
+
+def read_message(
+    item: Any, fields: Fields = USUAL_FIELDS, place: int = 0
+) -> Iterator[Message]:
+    """One that holds tools' results among its blocks yields several."""
+    if not isinstance(item, dict):
+        raise InputError(f"message {place} must be an object, got {item!r:.40}")
+    item = opened(item)
+    name = item.get("name") if isinstance(item.get("name"), str) else ""
+    if not (spoken := fields.text(item, "agent") or name):
+        raise InputError(f"message {place} has no role")
+    kind, content = spoken.lower(), fields.find(item, "content")
+    role = "tool" if kind.endswith("_call_output") else ROLES.get(kind, "member")
+    if kind == "reasoning":
+        yield Message("thought", "", thought(content or item.get("summary")))
+    elif kind.endswith(CALL_TYPES):
+        yield from _call_item(item, content)
+    else:
+        name = _ASIDE.sub("", whole_characters(name or spoken * (role == "member")))
+        author = Message(role, name, "", spelling=whole_characters(spoken))
+        content = item.get("output") if content is None else content
+        yield from _spoken(item, author, content)
+
+
+def opened(item: Any) -> Any:
+    """LangChain wraps a message's fields in one of these."""
+    for key in ("data", "kwargs") if isinstance(item, dict) else ():
+        if isinstance(item.get(key), dict) and "content" in item[key]:
+            return item | item[key]
+    return item
+
+
+def _call_item(item: dict[str, Any], content: Any) -> Iterator[Message]:
+    """ShareGPT holds the call as JSON; in OpenAI's Responses the item is the call."""
+    calls, ids = listed(parsed(item if content is None else content)), (call_id(item),)
+    text = joined(map(call_text, calls))
+    yield Message("assistant", "", text, True, ids=ids, goes_on=content is None)
+    if result := text_of(item.get("output") or item.get("results")):
+        yield Message("tool", "", result, ids=ids)
+
+
+def _spoken(item: dict[str, Any], author: Message, content: Any) -> Iterator[Message]:
+    calls = listed(parsed(item.get("tool_calls") or item.get("function_call")))
+    blocks = [thought(item.get("reasoning_content")), *listed(content)]
+    runs = [(x, list(run)) for x, run in itertools.groupby(blocks, is_result)]
+    for number, (are_results, run) in enumerate(runs, 1):
+        if are_results:
+            yield from (Message("tool", "", text_of(x), ids=(call_id(x),)) for x in run)
+            continue
+        further = calls * (number == len(runs))
+        made = [*filter(is_call, run), *further]
+        text = joined([text_of(run), *map(call_text, further)])
+        ids = tuple(map(call_id, [item] if author.role == "tool" else made))
+        if text or len(runs) == 1:
+            yield author._replace(text=text, calls=bool(made), ids=ids)
+
+
+def episode_of(messages: Iterable[Message], kind: str = "chat") -> Episode:
+    """Each of the assistant's messages starts a turn. A result goes to its call's."""
+    head: dict[str, list[str]] = {"system": [], "prompt": []}
+    turns: list[Turn] = []
+    seen: list[list[tuple[float, str]]] = []  # By turn; sorted into the calls' order.
+    callers: dict[str, tuple[int, int]] = {}
+    thoughts: list[str] = []
+    for message in messages:
+        role, text = message.role, message.text
+        if role == "thought":
+            thoughts.append(text)
+        elif role == "assistant":
+            action, thoughts = joined([*thoughts, text]), []
+            turn = Turn(agent=message.name or role, action="", message=message.place)
+            if message.goes_on and turns and not (turns[-1].calls or seen[-1]):
+                turn = turns.pop()
+            else:
+                seen.append([])
+            action = joined([turn.action, action])
+            turns.append(dataclasses.replace(turn, action=action, calls=message.calls))
+            callers |= {x: (len(turns) - 1, n) for n, x in enumerate(message.ids) if x}
+        elif turns:
+            answered = message.ids[0] if message.ids else ""
+            index, order = callers.pop(answered, (-1, float("inf")))
+            seen[index].append((order, text if role == "tool" else f"{role}: {text}"))
+        else:
+            head["system" if role == "system" else "prompt"].append(text)
+    observations = (
+        joined(text for _, text in sorted(texts, key=lambda x: x[0])) for texts in seen
+    )
+    return Episode(
+        kind=kind,
+        system=joined(head["system"]),
+        prompt=joined(head["prompt"]),
+        turns=tuple(
+            dataclasses.replace(turn, observation=observation)
+            for turn, observation in zip(turns, observations, strict=True)
+        ),
+    )
