@@ -15,12 +15,16 @@ from credax.traces._readers._blocks import (
     call_text,
     is_call,
     is_result,
+    is_thought,
     joined,
     listed,
+    own_result,
     text_of,
     thought,
+    type_of,
 )
 from credax.traces._readers._fields import USUAL_FIELDS, Fields, parsed
+from credax.traces._readers._parts import usual_blocks
 
 _SPELLINGS = {
     "system": "system developer",
@@ -32,6 +36,18 @@ _SPELLINGS = {
 ROLES = {word: role for role, words in _SPELLINGS.items() for word in words.split()}
 # As in "Planner (thought)".
 _ASIDE = re.compile(r"\s*\(.*\)$")
+_LANGCHAIN_CLASS = re.compile(r"(Human|AI|System|Tool|Function)Message(Chunk)?")
+# Items of OpenAI's Responses in which nobody speaks or acts.
+_BOOKKEEPING = re.compile(
+    r"mcp_list_tools|mcp_approval_\w+|item_reference|additional_tools|compaction\w*"
+)
+_REASONING_KEYS = (
+    "reasoning_content",
+    "reasoning",
+    "reasoning_details",
+    "thinking_blocks",
+    "thinking",
+)
 
 
 class Message(NamedTuple):
@@ -63,14 +79,20 @@ def read_message(
         raise InputError(f"message {place} must be an object, got {item!r:.40}")
     item = opened(item)
     name = item.get("name") if isinstance(item.get("name"), str) else ""
-    if not (spoken := fields.text(item, "agent") or name):
+    # Gemini's default role.
+    if not (spoken := fields.text(item, "agent") or name or "user" * ("parts" in item)):
         raise InputError(f"message {place} has no role")
     kind, content = spoken.lower(), fields.find(item, "content")
-    role = "tool" if kind.endswith("_call_output") else ROLES.get(kind, "member")
+    role = ROLES.get(kind, "member")
+    if _BOOKKEEPING.fullmatch(type_of(item)):
+        return
     if kind == "reasoning":
         yield Message("thought", "", thought(content or item.get("summary")))
     elif kind.endswith(CALL_TYPES):
         yield from _call_item(item, content)
+    elif kind.endswith(("_call_output", "tool_search_output")):
+        result = content or item.get("output", item.get("tools"))
+        yield Message("tool", "", text_of(result), ids=(call_id(item),))
     else:
         name = _ASIDE.sub("", whole_characters(name or spoken * (role == "member")))
         author = Message(role, name, "", spelling=whole_characters(spoken))
@@ -79,10 +101,15 @@ def read_message(
 
 
 def opened(item: Any) -> Any:
-    """LangChain wraps a message's fields in one of these."""
-    for key in ("data", "kwargs") if isinstance(item, dict) else ():
+    """LangChain wraps a message's fields, and may give its class in place of a role."""
+    if not isinstance(item, dict):
+        return item
+    named = listed(item.get("id"))[-1:] if "lc" in item else []
+    for key in ("data", "kwargs"):
         if isinstance(item.get(key), dict) and "content" in item[key]:
-            return item | item[key]
+            item = item | item[key]
+    if found := _LANGCHAIN_CLASS.fullmatch(str(named[0] if named else type_of(item))):
+        return item | {"type": found[1].lower()}
     return item
 
 
@@ -91,14 +118,19 @@ def _call_item(item: dict[str, Any], content: Any) -> Iterator[Message]:
     calls, ids = listed(parsed(item if content is None else content)), (call_id(item),)
     text = joined(map(call_text, calls))
     yield Message("assistant", "", text, True, ids=ids, goes_on=content is None)
-    if result := text_of(item.get("output") or item.get("results")):
+    if result := own_result(item):
         yield Message("tool", "", result, ids=ids)
 
 
 def _spoken(item: dict[str, Any], author: Message, content: Any) -> Iterator[Message]:
+    if isinstance(extra := item.get("additional_kwargs"), dict):  # LangChain's.
+        item = extra | {key: value for key, value in item.items() if value}
     calls = listed(parsed(item.get("tool_calls") or item.get("function_call")))
-    blocks = [thought(item.get("reasoning_content")), *listed(content)]
+    calls = calls or listed(item.get("invalid_tool_calls"))
+    blocks = _blocks(item, content, calls)
     runs = [(x, list(run)) for x, run in itertools.groupby(blocks, is_result)]
+    if calls and runs[-1][0]:
+        runs.append((False, []))
     for number, (are_results, run) in enumerate(runs, 1):
         if are_results:
             yield from (Message("tool", "", text_of(x), ids=(call_id(x),)) for x in run)
@@ -109,6 +141,24 @@ def _spoken(item: dict[str, Any], author: Message, content: Any) -> Iterator[Mes
         ids = tuple(map(call_id, [item] if author.role == "tool" else made))
         if text or len(runs) == 1:
             yield author._replace(text=text, calls=bool(made), ids=ids)
+
+
+def _blocks(item: dict[str, Any], content: Any, calls: list[Any]) -> list[Any]:
+    """Without what the message holds twice, once in a field and once as a block."""
+    given = [block for part in listed(content) for block in usual_blocks(part)]
+    thoughts = (thought(item.get(key)) for key in _REASONING_KEYS)
+    has_thought = any(is_thought(block) and thought(block) for block in given)
+    blocks: list[Any] = ["" if has_thought else next(filter(None, thoughts), "")]
+    repeated = {call_id(call) or call_text(call) for call in calls}
+    for block in given:
+        if is_call(block) and repeated & {call_id(block), call_text(block)}:
+            continue
+        blocks.append(block)
+        if (result := own_result(block)) is not None:
+            blocks.append({"type": "tool_result", "id": call_id(block), "text": result})
+    refusal = item.get("refusal")
+    is_new = isinstance(refusal, str) and refusal not in text_of(given)
+    return blocks + [refusal] * is_new
 
 
 def episode_of(messages: Iterable[Message], kind: str = "chat") -> Episode:

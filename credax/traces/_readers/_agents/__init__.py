@@ -1,5 +1,5 @@
 """What coding agents write: as a rule, one episode in a file."""
 
-from credax.traces._readers._format import Format
+from credax.traces._readers._agents._exchanges import GEMINI, RESPONSES
 
-FORMATS: tuple[Format, ...] = ()
+FORMATS = (RESPONSES, GEMINI)
