@@ -12,11 +12,14 @@ from rich.table import Table
 from rich.text import Text
 
 from credax._options import InputError
+from credax.cli._config import nested
 from credax.cli._display import Console, one_line, signed
 from credax.cli._flags import define, writable
 from credax.traces import Credits, Episode, attribute, estimate
 from credax.traces._options import TARGETS, Options
-from credax.traces._output import Row, fingerprint
+from credax.traces._output import fingerprint
+from credax.traces._report import check_replaceable
+from credax.traces._scorer import Row
 
 _SHOWN_EPISODES, _SHOWN_TURNS, _SHOWN_AGENTS, _WIDTH = 3, 12, 8, 100
 _OPTIONS = {
@@ -28,7 +31,8 @@ _OPTIONS = {
     "seed": "Of the sampled coalitions.",
     "max_tokens": "Longer episodes are shortened; by default the model's context.",
     "dtype": "float32 or bfloat16.",
-    "judge_url": "For blame, an OpenAI-compatible server that has --model.",
+    "judge_url": "For blame, an OpenAI-compatible server that has --model. Set "
+    "the judge's other options as --judge_options.NAME=VALUE.",
     "search": "For blame: bisect or linear.",
 }
 
@@ -40,7 +44,10 @@ def define_flags(values: flags.FlagValues) -> None:
         "limit", None, "Only the first N episodes.", flag_values=values
     )
     flags.DEFINE_string(
-        "rule", "lapo", "Of the advantages: lapo, igpo, grpo, dr_grpo or rloo.", values
+        "rule", "auto", "Of the advantages: lapo, igpo, grpo, dr_grpo or rloo.", values
+    )
+    flags.DEFINE_float(
+        "max_reward", None, "What a success earns, if not 1.", flag_values=values
     )
     flags.DEFINE_string(
         "output", None, "A JSON Lines file; by default in runs/.", values
@@ -50,38 +57,58 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues, overrides: dict[str, Any], *logs: str) -> None:
-    if overrides or not logs:
+    if not logs:
         raise InputError("usage: credax attribute FILE... [FLAGS]; see --help")
     if odd := [field for field in values.fields if "=" not in field]:
         raise InputError(f"--fields takes NAME=PATH pairs, got {odd[0]!r}")
     options: dict[str, Any] = {name: values[name].value for name in _OPTIONS}
-    options["fields"] = dict(field.split("=", 1) for field in values.fields)
-    output = values.output or _default_output(logs, options)
-    options |= {"limit": values.limit, "output": output}
+    options |= {"judge_options": nested(overrides), "max_reward": values.max_reward}
+    fields = dict(field.split("=", 1) for field in values.fields)
+    output = values.output or _default_output(logs, Options.read(options), fields)
+    options |= {"fields": fields, "limit": values.limit, "output": output}
     if values.dry_run:
-        result: Any = estimate(logs, **options)
-        print(result)
-    else:
-        if values.report and not values.report.lower().endswith((".html", ".htm")):
-            raise InputError(f"the report must end in .html, got {values.report}")
-        if values.report and writable(values.report) == writable(output):
-            raise InputError("the report and the output need a file each")
-        result = attribute(logs, rule=values.rule, **options)
-        _show(result)
-        print(f"Output: {output}")
-        if values.report:
-            result.save_report(values.report)
-            print(f"Report: {values.report}")
-    if result.skipped:
-        print(f"credax: bad records skipped: {len(result.skipped)}", file=sys.stderr)
+        print(counted := estimate(logs, **options))
+        _exit_for(len(counted.skipped))
+        return
+    if values.report:
+        _check_report(values.report, output)
+    result = attribute(logs, rule=values.rule, **options)
+    _show(result)
+    print(f"Output: {output}")
+    if values.report:
+        result.save_report(values.report)
+        print(f"Report: {values.report}")
+    _exit_for(len(result.skipped), result.unfinished)
+
+
+def _check_report(report: str, output: str) -> None:
+    if not report.lower().endswith((".html", ".htm")):
+        raise InputError(f"the report must end in .html, got {report}")
+    if writable(report) == writable(output):
+        raise InputError("the report and the output need a file each")
+    check_replaceable(writable(report))
+
+
+def _exit_for(skipped: int, unfinished: int = 0) -> None:
+    faults = {
+        "bad records skipped": skipped,
+        "the judge failed, and a rerun asks again, on episodes": unfinished,
+    }
+    for fault, count in faults.items():
+        if count:
+            print(f"credax: {fault}: {count}", file=sys.stderr)
+    if skipped or unfinished:
         sys.exit(1)
 
 
-def _default_output(logs: tuple[str, ...], options: dict[str, Any]) -> str:
+def _default_output(logs: tuple[str, ...], options: Options, fields: Row) -> str:
     """The same for the same command, so that it carries on."""
-    paths = [Path(log).expanduser().resolve() for log in logs]
-    given = {name: x for name, x in options.items() if x != getattr(Options, name, {})}
-    given.pop("judge_url", None)  # The same server may move.
+    paths, usual = (
+        [Path(log).expanduser().resolve() for log in logs],
+        Options().settings,
+    )
+    given = {name: x for name, x in options.settings.items() if x != usual[name]}
+    given |= {"fields": fields} if fields else {}
     name = paths[0].name.partition(".")[0]
     return f"runs/credit-{name}-{fingerprint([list(map(str, paths)), given])[:8]}.jsonl"
 
@@ -94,7 +121,14 @@ def _show(credits: Credits) -> None:
     print(f"Scored {summary['scored']:,} of {summary['episodes']:,} episodes.")
     for flag, count in summary["flags"].items():
         print(f"  {flag}: {count:,}")
-    if summary["flags"].keys() & {"no final answer", "ends in a pleasantry"}:
+    if summary["kept"] < 1:
+        print(f"  Median share of text kept, where shortened: {summary['kept']:.0%}")
+    if any(row["target"] and row["target"]["kind"] == "answer" for row in credits):
+        print(
+            "  Credit toward an agent's own answer says what it relied on, not what "
+            "was good. Its advantages come from the rewards alone."
+        )
+    if "no final answer" in summary["flags"]:
         print("  --target=last_call explains the last tool call instead.")
     if len(summary["agents"]) > 1:
         blames = any(summary["blamed_by_quarter"])

@@ -15,27 +15,28 @@ from credax._functions import with_names
 from credax._options import InputError, from_mapping
 from credax.training import Config
 
-_PREFIX = "--config."
-
 
 def default_config() -> ConfigDict:
     """The defaults, for a config file's `get_config()` to change and return."""
     return ConfigDict(dataclasses.asdict(Config()), type_safe=False)
 
 
-def split_overrides(arguments: list[str]) -> tuple[dict[str, Any], list[str]]:
-    """Takes out `--config.name=value` and `--config.name value`.
+def split_overrides(
+    arguments: list[str], section: str
+) -> tuple[dict[str, Any], list[str]]:
+    """Takes out `--section.name=value` and `--section.name value`.
 
     They cannot be declared as flags: a task's or method's options are known only once
     the task or method is.
     """
     overrides, rest, remaining = {}, [], list(arguments)
+    prefix = f"--{section}."
     while remaining:
         argument = remaining.pop(0)
-        if not argument.startswith(_PREFIX):
+        if not argument.startswith(prefix):
             rest.append(argument)
             continue
-        name, equals, text = argument.removeprefix(_PREFIX).partition("=")
+        name, equals, text = argument.removeprefix(prefix).partition("=")
         if not equals:
             bare = not remaining or remaining[0].startswith("--")
             text = "true" if bare else remaining.pop(0)
@@ -75,19 +76,24 @@ def resolve(
     defaults: Config | None = None,
 ) -> Config:
     """Lays `values` over the defaults, and the flags' `overrides` over those."""
-    flagged: dict[str, Any] = {}
-    for name, value in overrides.items():
-        for part in reversed(name.split(".")):
-            value = {part: value}
-        flagged = _merge(flagged, value)
     config = dataclasses.asdict(defaults or Config())
-    for layer in (values, flagged):
+    for layer in (values, nested(overrides)):
         for kind in ("task", "method", "judge"):
             # Options belong to the task, method or judge that they were written for.
             if layer.get(kind, config[kind]) != config[kind]:
                 config[f"{kind}_options"] = {}
         config = _merge(config, layer)
     return from_mapping(Config, config)
+
+
+def nested(overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns dotted names into sections."""
+    sections: dict[str, Any] = {}
+    for name, value in overrides.items():
+        for part in reversed(name.split(".")):
+            value = {part: value}
+        sections = _merge(sections, value)
+    return sections
 
 
 def _merge(base: Any, changes: Any) -> Any:

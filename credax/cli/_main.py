@@ -99,6 +99,7 @@ class _Command(NamedTuple):
     define_flags: Callable[[flags.FlagValues], None]
     run: Callable[..., None]  # Of the flags, the overrides and any operands.
     operands: str = ""
+    section: str = "config"  # Whose options are set as --section.NAME.
 
 
 _EVAL_SECTIONS = (
@@ -136,6 +137,7 @@ _COMMANDS = {
         _attribute.define_flags,
         _attribute.run,
         "FILE... ",
+        "judge_options",
     ),
 }
 
@@ -179,14 +181,14 @@ def _dispatch(arguments: list[str]) -> None:
         print(f"usage: credax {name} {command.operands}[FLAGS]\n\n{command.summary}\n")
         print("\n".join(f"  --{flag:14}{values[flag].help}" for flag in values))
         return
-    overrides, arguments = split_overrides(arguments)
+    overrides, arguments = split_overrides(arguments, command.section)
     try:
         _, *extra = values([name, *arguments])
     except flags.UnrecognizedFlagError as error:
         check_choice(
             "flag",
             f"--{error.flagname}",
-            [*(f"--{f}" for f in values), "--config.NAME"],
+            [*(f"--{f}" for f in values), f"--{command.section}.NAME"],
         )
         raise
     if extra and not command.operands:

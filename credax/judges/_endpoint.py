@@ -4,6 +4,8 @@ import concurrent.futures
 import dataclasses
 import functools
 import os
+import re
+import urllib.parse
 from collections.abc import Generator
 from types import ModuleType
 from typing import Any
@@ -14,6 +16,12 @@ from credax.judges._language_model import LanguageModelJudge, Reply
 from credax.judges._replies import find_option, verdict_format
 
 _USUAL_VARIABLE = "OPENAI_API_KEY"
+_OPENAI = re.compile(r"([a-z]+\.)?api\.openai\.com(:443)?")
+# The client fills these from the environment.
+_ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project")
+# Tokenizers split text at least this finely before they merge anything.
+_PIECES = re.compile(r"[^\w\s]?[^\W\d]{1,12}|\d{1,3}|[^\w\s]+")
+_SMALLEST_CONTEXT = 256
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,8 +32,9 @@ class OpenAIJudge(LanguageModelJudge):
         url: The API's base, such as `http://localhost:8080/v1`.
         model: The server's name for the model.
         key_variable: The environment variable that holds the key, if one is needed.
-        temperature: None leaves it to the server, as some reasoning models require.
-        max_tokens: The longest reply, reasoning included.
+            `OPENAI_API_KEY` is sent to OpenAI alone.
+        temperature: None leaves it to the server, as reasoning models require.
+        max_tokens: The longest reply, reasoning included. None leaves it to the server.
         constrain: Whether the server must hold the reply to the options, by a schema.
         extra_body: Further fields for each request.
         concurrency: How many calls run at once.
@@ -39,12 +48,12 @@ class OpenAIJudge(LanguageModelJudge):
 
     url: str
     key_variable: str = _USUAL_VARIABLE
-    temperature: float | None = 0.0
-    max_tokens: int = 1024
+    temperature: float | None = None
+    max_tokens: int | None = None
     constrain: bool = False
     extra_body: dict[str, Any] = dataclasses.field(default_factory=dict)
     concurrency: int = 16
-    timeout: float = 60.0
+    timeout: float = 300.0
     retries: int = 2
 
     def __post_init__(self) -> None:
@@ -55,7 +64,9 @@ class OpenAIJudge(LanguageModelJudge):
             raise InputError(
                 "key_variable must be the name of an environment variable that is set"
             )
-        check_fields(self, max_tokens=1, concurrency=1, retries=0)
+        check_fields(self, concurrency=1, retries=0)
+        if self.max_tokens is not None:
+            check_fields(self, max_tokens=1)
         check_range("timeout", self.timeout, 0, strict=True)
 
     def _connect(self) -> None:
@@ -77,14 +88,25 @@ class OpenAIJudge(LanguageModelJudge):
         }
         return {name: value for name, value in fields.items() if value is not None}
 
+    @property
+    def _is_openai(self) -> bool:
+        parts = urllib.parse.urlsplit(self.url)
+        return parts.scheme == "https" and bool(_OPENAI.fullmatch(parts.netloc.lower()))
+
+    @property
+    def _key(self) -> str:
+        is_kept_back = self.key_variable == _USUAL_VARIABLE and not self._is_openai
+        return "" if is_kept_back else os.environ.get(self.key_variable, "").strip()
+
     def _ask(
         self, prompts: list[str], options: tuple[str, ...]
     ) -> Generator[Reply, None, None]:
         openai = import_extra("openai", "openai")
-        key = os.environ.get(self.key_variable, "").strip()
+        key, unsent = self._key, () if self._is_openai else _ACCOUNT_HEADERS
         client = openai.OpenAI(
             base_url=self.url,
             api_key=key or "none",
+            default_headers=dict.fromkeys(unsent, openai.Omit()),
             timeout=self.timeout,
             max_retries=self.retries,
         )
@@ -94,7 +116,7 @@ class OpenAIJudge(LanguageModelJudge):
                 for reply in pool.map(call, prompts):
                     # A server may repeat the key that it refuses.
                     detail = reply.detail.replace(key, "<key>") if key else reply.detail
-                    yield reply._replace(detail=detail[:300])
+                    yield reply._replace(detail=detail[:400])
             finally:
                 pool.shutdown(cancel_futures=True)
 
@@ -105,14 +127,22 @@ class OpenAIJudge(LanguageModelJudge):
         if self.constrain:
             request["response_format"] = verdict_format(options)
         try:
-            return _read(client.chat.completions.create(**request), options)
+            return _read(client.chat.completions.create(**request), prompt, options)
         except openai.APITimeoutError:
             detail = f"{self.url} did not answer in {self.timeout:g} s"
             return Reply(failure="timed_out", detail=detail)
         except openai.APIError as error:
             failure = "refused" if error.code == "content_filter" else "errors"
             status = getattr(error, "status_code", "no answer")
-            detail = f"{self.url} gave {status}: {error.body or error.__cause__!r}"
+            advice = ""
+            if status in (401, 403) and not (self._key or self._is_openai):
+                advice = (
+                    " (no key was sent: put this server's in a variable other than "
+                    f"{_USUAL_VARIABLE}, and name that as judge_options.key_variable)"
+                )
+            detail = (
+                f"{self.url} gave {status}{advice}: {error.body or error.__cause__!r}"
+            )
             return Reply(failure=failure, detail=detail)
         except (AttributeError, LookupError, TypeError, ValueError):
             # The client does not check that a response has the protocol's shape.
@@ -120,16 +150,37 @@ class OpenAIJudge(LanguageModelJudge):
             return Reply(failure="errors", detail=detail)
 
 
-def _read(completion: Any, options: tuple[str, ...]) -> Reply:
+def _read(completion: Any, prompt: str, options: tuple[str, ...]) -> Reply:
     [first, *_] = completion.choices
-    tokens = int(getattr(completion.usage, "total_tokens", 0) or 0)
+    tokens, read = (
+        int(getattr(completion.usage, name, 0) or 0)
+        for name in ("total_tokens", "prompt_tokens")
+    )
     if first.message.refusal or first.finish_reason == "content_filter":
         return Reply(0, tokens, "refused", f"it refused: {first.message.refusal!r}")
+    if _was_cut(prompt, read):
+        detail = (
+            f"the server read only {read:,} tokens of a longer prompt; raise its "
+            "context length (for Ollama, OLLAMA_CONTEXT_LENGTH)"
+        )
+        return Reply(0, tokens, "errors", detail)
+    if first.finish_reason == "length":  # What came may be a thought, and no verdict.
+        detail = "a reply ran out of tokens; raise judge_options.max_tokens"
+        return Reply(0, tokens, "malformed", detail)
     if (choice := find_option(first.message.content or "", options)) is not None:
         return Reply(choice, tokens)
-    advice = "raise max_tokens or " * (first.finish_reason == "length")
     detail = (
-        f"a reply was none of {', '.join(options)} ({advice}set constrain): "
+        f"a reply was none of {', '.join(options)} (set judge_options.constrain): "
         f"{first.message.content!r}"
     )
     return Reply(0, tokens, "malformed", detail)
+
+
+def _was_cut(prompt: str, read: int) -> bool:
+    """Whether the prompt must have more tokens than the server says that it read.
+
+    The closer bound serves where the count is also a round size, as a context's is.
+    """
+    is_round = -read % _SMALLEST_CONTEXT <= 1
+    least = len(_PIECES.findall(prompt) if is_round else prompt.split())
+    return _SMALLEST_CONTEXT - 1 <= read < least

@@ -13,14 +13,15 @@ from credax.models._config import DTYPES
 from credax.models._parameters import digest, split_model
 from credax.models._pretrained import Tokenizer
 from credax.models._scoring import score_on, scoring_engine
-from credax.tasks._text import encode_chat, encode_text
+from credax.tasks._text import answering_frame, encode_chat, encode_text
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LocalJudge(LanguageModelJudge):
     """Scores each option as the start of a model's reply, over one prefix tree.
 
-    An option's likelihood is summed over its spelling as given and with a capital.
+    An option's likelihood is summed over its spelling as given and with a capital. A
+    thinking block that the chat template opens is closed first.
 
     Attributes:
         model: A hub name or a folder, as for `credax.models.load_pretrained`.
@@ -50,7 +51,7 @@ class LocalJudge(LanguageModelJudge):
     @functools.cached_property
     def _identity(self) -> object:
         backbone, params = split_model(self._loaded[0])
-        return [digest(backbone.frozen | params), self._loaded[1].chat_template]
+        return [digest(backbone.frozen | params), answering_frame(self._loaded[1])]
 
     def _ask(
         self, prompts: list[str], options: tuple[str, ...]
@@ -58,7 +59,9 @@ class LocalJudge(LanguageModelJudge):
         model, tokenizer = self._loaded
         owners, targets = _spellings(tokenizer, options)
         room = model.config.max_positions - max(map(len, targets))
-        contexts = [encode_chat(tokenizer, prompt) for prompt in prompts]
+        contexts = [
+            encode_chat(tokenizer, prompt, thinking=False) for prompt in prompts
+        ]
         fitting = [context for context in contexts if len(context) <= room]
         engine = scoring_engine()
         scores = score_on(

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import datetime
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -16,6 +17,7 @@ from credax.tasks._recording import Recording
 from credax.tasks._task import Task
 
 _PLACEHOLDER = "CREDAX-USER-MESSAGE"
+_OPEN_THOUGHT = re.compile(r"<([\w:]*think\w*)>\s*\Z")
 # Templates that print today's date would make runs differ by the day.
 FIXED_DATE = {
     "date_string": "26 Jul 2024",
@@ -85,30 +87,43 @@ def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
 
-def encode_chat(tokenizer: Tokenizer, message: str) -> list[int]:
+def encode_chat(
+    tokenizer: Tokenizer, message: str, *, thinking: bool = True
+) -> list[int]:
+    before, after = chat_frame(tokenizer) if thinking else answering_frame(tokenizer)
     if not tokenizer.chat_template:
-        return chat_frame(tokenizer)[0] + encode_text(tokenizer, message + "\n")
-    before, after = chat_frame(tokenizer)
+        return before + encode_text(tokenizer, message + "\n")
     return before + encode_text(tokenizer, message) + after
 
 
 def chat_frame(tokenizer: Tokenizer, *, follow_up: bool = False) -> list[list[int]]:
     """The ids on either side of a user's message: the first, or one after a reply."""
     if tokenizer.chat_template:
-        return _frame(tokenizer, str(tokenizer.chat_template), follow_up)
+        return _frame(tokenizer, str(tokenizer.chat_template), follow_up, thinking=True)
     newline, start = encode_text(tokenizer, "\n"), tokenizer.bos_token_id
     return [newline if follow_up else [] if start is None else [start], newline]
 
 
+def answering_frame(tokenizer: Tokenizer) -> list[list[int]]:
+    """As `chat_frame`, but what comes next is the answer and never a thought."""
+    if not tokenizer.chat_template:
+        return chat_frame(tokenizer)
+    return _frame(tokenizer, str(tokenizer.chat_template), False, thinking=False)
+
+
 @functools.lru_cache(maxsize=8)
-def _frame(tokenizer: Tokenizer, template: str, follow_up: bool) -> list[list[int]]:
+def _frame(
+    tokenizer: Tokenizer, template: str, follow_up: bool, thinking: bool
+) -> list[list[int]]:
     """`template` only keys the cache."""
     roles = ("user", "assistant", "user") if follow_up else ("user",)
     text = tokenizer.apply_chat_template(
         [{"role": role, "content": _PLACEHOLDER} for role in roles],
         add_generation_prompt=True,
         tokenize=False,
-        **FIXED_DATE,
+        **FIXED_DATE | ({} if thinking else {"enable_thinking": False}),
     )
+    if not thinking and (opened := _OPEN_THOUGHT.search(text)):
+        text += f"</{opened[1]}>\n\n"
     parts = text.split(_PLACEHOLDER)[-2:]
     return [tokenizer.encode(part, add_special_tokens=False) for part in parts]

@@ -42,7 +42,8 @@ def answering_turn(episode: Episode) -> int | None:
     """The turn that gives the agent's answer, if any does.
 
     Thanks and farewells may follow it. So among the last replies, it is the one that
-    marks an answer, or else the one that takes most words from the tools' results.
+    marks an answer, or else the one that takes most words from the tools' results,
+    or else the first after those.
     """
     turns = episode.turns * (episode.kind != "qa")
     calls = [index for index, turn in enumerate(turns) if turn.calls]
@@ -57,11 +58,10 @@ def answering_turn(episode: Episode) -> int | None:
     if marked := [index for index in final if marked_answer(turns[index])]:
         return marked[-1]
     found = {word for i in calls for word in plain_words(turns[i].observation)}
-    return max(
-        reversed(replies or final),
-        key=lambda index: len(found.intersection(plain_words(spoken(turns[index])))),
-        default=None,
-    )
+    taken = {i: len(found & set(plain_words(spoken(turns[i])))) for i in replies}
+    if calls and replies and not any(taken.values()):
+        return replies[0]
+    return max(reversed(replies or final), key=lambda i: taken.get(i, 0), default=None)
 
 
 def own_answer(episode: Episode) -> str:

@@ -1,6 +1,6 @@
 """From logs to credit: count the work, then score what the output still lacks."""
 
-import collections
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -11,50 +11,22 @@ from typing import Any
 
 import filelock
 
-from credax._options import InputError, check_choice, check_range, from_mapping
-from credax.traces._advantages import RULES
+from credax._options import InputError, check_range
+from credax.traces._advantages import choose_rule
 from credax.traces._blame import Blame
 from credax.traces._credits import Credits
 from credax.traces._episode import Episode
+from credax.traces._estimate import Estimate
 from credax.traces._likelihood import Likelihood
 from credax.traces._model import Model
 from credax.traces._options import Options
-from credax.traces._output import Output, make_row
-from credax.traces._readers import Source
+from credax.traces._output import Output, is_of, make_row, regrouped
+from credax.traces._readers import Source, paths_of
 from credax.traces._readers._fields import Fields
-from credax.traces._readers._files import paths_of, stream
-from credax.traces._scorer import Scorer, Verdict
+from credax.traces._readers._files import stream
+from credax.traces._scorer import Row, Scorer, Verdict
 from credax.traces._targets import Unusable
 from credax.training._progress import Progress
-
-
-@dataclasses.dataclass(kw_only=True)
-class Estimate:
-    """What `estimate` returns.
-
-    Attributes:
-        episodes: How many were read.
-        done: How many of them the output already holds.
-        tokens: What the model will read for the others; for `blame`, at most.
-        longest: The tokens of the longest sequence.
-        flags: How many of those episodes have each flag.
-        skipped: The error of each bad record.
-    """
-
-    episodes: int = 0
-    done: int = 0
-    tokens: int = 0
-    longest: int = 0
-    flags: collections.Counter[str] = dataclasses.field(
-        default_factory=collections.Counter
-    )
-    skipped: list[str] = dataclasses.field(default_factory=list)
-
-    def __str__(self) -> str:
-        parts = [f"{self.episodes:,} episodes", f"{self.tokens:,} tokens to score"]
-        counts = {"already scored": self.done, "bad records": len(self.skipped)}
-        parts += [f"{name}: {n:,}" for name, n in (counts | self.flags).items() if n]
-        return "; ".join(parts)
 
 
 def attribute(
@@ -63,30 +35,33 @@ def attribute(
     output: str | os.PathLike[str] | None = None,
     fields: Mapping[str, str] | None = None,
     limit: int | None = None,
-    rule: str = "lapo",
+    rule: str = "auto",
     quiet: bool = False,
     **options: Any,
 ) -> Credits:
     """Gives credit to each turn and agent of each episode in some logs.
 
-    A bad record is skipped, and listed in the result's `skipped`.
+    A bad record is skipped, and listed in the result's `skipped`. An episode on which
+    the judge fails is counted in its `unfinished`, and a second call asks again.
 
     Args:
         source: A file, a folder or a list of them; or a list of records.
         output: A JSON Lines file, written as it goes. A second call carries on.
         fields: As for `read_episodes`.
         limit: Takes only the first so many episodes.
-        rule: For the advantages: `lapo`, `igpo`, `grpo`, `dr_grpo` or `rloo`.
+        rule: For the advantages: `lapo`, `igpo`, `grpo`, `dr_grpo` or `rloo`. `auto`
+            takes the one that is defined for the method's credit.
         quiet: Whether to hide the count and the progress.
         **options: `model`, `method`, `target`, `by`, `budget`, `seed`, `max_tokens`,
-            `dtype`, `judge_url` and `search`, as for `credax attribute`.
+            `dtype`, `judge_url`, `judge_options`, `search` and `max_reward`, as for
+            `credax attribute`.
 
     Raises:
         ValueError: Before any long work, if an option is wrong, no episode can be
             read, or `output` holds something else.
     """
-    check_choice("rule", rule, RULES)
     job, scratch = _Job(source, fields, limit, options, quiet), None
+    rule = choose_rule(rule, job.options)
     if output is None:
         scratch = tempfile.TemporaryDirectory()
         output = Path(scratch.name, "credit.jsonl")
@@ -126,7 +101,7 @@ class _Job:
         given: dict[str, Any],
         quiet: bool,
     ):
-        options = from_mapping(Options, given)
+        self.options = options = Options.read(given)
         if limit is not None:
             check_range("limit", limit, 1)
         self._source, self._fields, self._limit = source, Fields(fields or {}), limit
@@ -135,17 +110,22 @@ class _Job:
         model = None if options.judge_url else Model(options)
         self._scorer: Scorer
         if model is None or options.method == "blame":
-            self._scorer = Blame(options, model)
+            self._scorer = Blame(options, model, self.progress.say)
         else:
             self._scorer = Likelihood(options, model)
-        self._settings = dataclasses.asdict(options) | {"step": model and model.step}
-        del self._settings["judge_url"]  # The same server may move.
+        self._settings = options.settings | {
+            "step": model and model.step,
+            "weights": model and model.weights,
+        }
 
     def episodes(
         self, on_error: Callable[[ValueError], object] = lambda error: None
     ) -> Iterator[Episode]:
         found = stream(self._source, self._fields, on_error)
-        return itertools.islice(found, self._limit)
+        for episode in itertools.islice(found, self._limit):
+            scale = episode.max_reward
+            scale = self.options.max_reward if scale is None else scale
+            yield dataclasses.replace(episode, max_reward=scale)
 
     def output(self, name: str | os.PathLike[str]) -> Output:
         path = Path(name).expanduser()
@@ -166,11 +146,12 @@ class _Job:
             self.progress.say(f"skipped {str(error)!r}"[:500])
 
         for episode in self.episodes(skip):
-            counted.episodes += 1
+            counted.add(episode)
             if output and (row := next(stored, None)):
                 output.check(row, episode, self._settings)
-                counted.done += 1
-                continue
+                if self._stands(row, episode):
+                    counted.done += 1
+                    continue
             try:
                 cost = self._scorer.cost(episode)
             except Unusable as reason:
@@ -187,14 +168,34 @@ class _Job:
     def score(self, output: Output, counted: Estimate) -> None:
         output.mend()
         steps = self.progress.track("episodes", counted.done, counted.episodes)
-        left = itertools.islice(self.episodes(), counted.done, None)
-        for _, episode in zip(steps, left, strict=False):
+        episodes = self.episodes()
+
+        def scored(episode: Episode) -> Row:
             verdict: Verdict | str
+            next(steps, None)
             try:
                 verdict = self._scorer.score(episode, counted.longest)
             except Unusable as reason:
                 verdict = str(reason)
-            output.append(make_row(episode, self._settings, verdict))
+            return make_row(episode, self._settings, verdict)
+
+        def current(_: int, row: Row) -> Row:
+            if not (episode := next(episodes, None)):
+                return row
+            if self._stands(row, episode):
+                return regrouped(row, episode)
+            if row["format_version"] == 1 and (copy := output.keep_format_1()):
+                self.progress.say(f"scoring earlier results again; they stay in {copy}")
+            return scored(episode)
+
+        with contextlib.closing(steps):
+            output.revise(current)
+            for episode in episodes:
+                output.append(scored(episode))
+            next(steps, None)
+
+    def _stands(self, row: Row, episode: Episode) -> bool:
+        return is_of(row, episode) and self._scorer.accepts(row, episode)
 
     def _check_readable(self) -> None:
         first: dict[str, str] = {}

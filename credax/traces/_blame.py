@@ -1,5 +1,6 @@
 """Names the turn at which a failed run first went wrong, by asking a judge."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 
@@ -7,36 +8,50 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError
+from credax._options import InputError, from_mapping
 from credax.credit._teams._blame import search_first_error
 from credax.judges import LocalJudge, OpenAIJudge
 from credax.judges._language_model import LanguageModelJudge
 from credax.judges._prompts import write_prompt
 from credax.methods._teams._blame import OFF_TRACK
 from credax.tasks._text import encode_chat
+from credax.traces._answers import lacks_scale, succeeded
 from credax.traces._episode import Episode
 from credax.traces._model import Model
 from credax.traces._options import Options
-from credax.traces._scorer import Cost, Scorer, Verdict
-from credax.traces._shortening import SHORTENED, common_cap, cut
+from credax.traces._scorer import (
+    JUDGE_FAILED,
+    Cost,
+    Row,
+    Scorer,
+    Verdict,
+    is_unfinished,
+)
+from credax.traces._shortening import SHORTENED, TOO_LONG, common_cap, cut
 from credax.traces._targets import Unusable
 
 # A server's tokenizer and context are not known.
 _SERVER_TOKENS, _CHARACTERS_PER_TOKEN = 32_000, 3
-_REPLY_TOKENS = 8
+_REPLY_TOKENS = 16  # With the end of a thinking block.
+_SUCCEEDED = "the run succeeded"
 
 
 class Blame(Scorer):
-    def __init__(self, options: Options, model: Model | None):
-        self._search = options.search
+    def __init__(
+        self, options: Options, model: Model | None, say: Callable[[str], None]
+    ):
+        self._search, self._say = options.search, functools.cache(say)
         self._judge: LanguageModelJudge
         self._count: Callable[[str], int]
+        given = options.judge_options | {"model": options.model}
         if model is None:
-            self._judge = OpenAIJudge(url=options.judge_url, model=options.model)
+            given |= {"url": options.judge_url}
+            self._judge = from_mapping(OpenAIJudge, given, "judge_options.")
             self._limit = options.max_tokens or _SERVER_TOKENS
             self._count = lambda text: len(text) // _CHARACTERS_PER_TOKEN
         elif model.step is None:
-            self._judge = LocalJudge(model=options.model, dtype=options.dtype)
+            given |= {"dtype": options.dtype}
+            self._judge = from_mapping(LocalJudge, given, "judge_options.")
             self._limit = model.limit
             self._count = lambda text: len(encode_chat(model.tokenizer, text))
         else:
@@ -45,72 +60,102 @@ class Blame(Scorer):
 
     def cost(self, episode: Episode) -> Cost:
         """At most: which prompts are asked depends on the verdicts."""
-        prompt, flags = self._case(episode)
-        calls = last = len(episode.turns) - 1
+        _check(episode)
+        calls = len(episode.turns) - 1
+        longest, flags = self._limit, [SHORTENED]
+        with contextlib.suppress(Unusable):  # The last but one may not be asked about.
+            prompt, kept = self._prompt(episode, max(calls - 1, 0))
+            longest, flags = self._count(prompt), flags * (kept < 1)
         calls = calls.bit_length() if self._search == "bisect" else calls
-        longest = self._count(prompt(last))
         return Cost(calls * longest, longest, flags)
 
     def score(self, episode: Episode, longest: int) -> Verdict:
-        prompt, flags = self._case(episode)
+        _check(episode)
         self._connect()
-        failures: set[str] = set()
+        shares = [1.0]
 
         def on_track(step: int, asked: jax.Array) -> jax.Array:
-            prompts = [prompt(turn) for turn in np.flatnonzero(asked).tolist()]
-            replies = self._judge._replies(prompts, OFF_TRACK.options)
-            failures.update(reply.failure for reply in replies.values())
+            fitted = [self._prompt(episode, t) for t in np.flatnonzero(asked).tolist()]
+            shares.extend(kept for _, kept in fitted)
             fine = np.zeros(len(asked), bool)
-            fine[np.asarray(asked)] = [replies[p].choice == 0 for p in prompts]
+            fine[np.asarray(asked)] = self._are_fine([prompt for prompt, _ in fitted])
             return jnp.asarray(fine)
 
         everyone = jnp.ones(len(episode.turns), bool)
         index = int(search_first_error(on_track, everyone, self._search))
-        credit, turn = np.zeros(len(episode.turns)), episode.turns[index]
-        credit[index] = -1
+        turn, kept = episode.turns[index], min(shares)
         fields = {
             "target": {"kind": "failure", "text": ""},
             "blame": {"index": index, "agent": turn.agent, "message": turn.message},
+            "kept": round(kept, 4),
         }
-        flags += [f"the judge failed: {name}" for name in sorted(failures - {""})]
-        return Verdict(credit, np.full_like(credit, np.nan), {}, flags, fields)
+        turns = {i: (float(-(i == index)), np.nan) for i in range(len(episode.turns))}
+        return Verdict(turns, {}, [SHORTENED] * (kept < 1), fields)
 
-    def _case(self, episode: Episode) -> tuple[Callable[[int], str], list[str]]:
-        """The prompt about each turn, and any flags."""
-        if episode.kind == "qa":
-            raise Unusable("paragraphs take no blame")
-        if _succeeded(episode):
-            raise Unusable("the run succeeded")
-        if not (turns := episode.turns):
-            raise Unusable("no turn to blame")
+    def accepts(self, row: Row, episode: Episode) -> bool:
+        _check_scale(episode)
+        # Format 1 cut the turn that it asked about.
+        was_cut = row["format_version"] == 1 and SHORTENED in row["flags"]
+        is_success = episode.kind != "qa" and succeeded(episode)
+        agrees = (_SUCCEEDED in row["flags"]) == is_success
+        return agrees and not (was_cut or is_unfinished(row))
+
+    def _are_fine(self, prompts: list[str]) -> list[bool]:
+        replies = self._judge._replies(prompts, OFF_TRACK.options)
+        for reply in replies.values():
+            if reply.failure:
+                self._say(f"{JUDGE_FAILED}{reply.detail}")
+                raise Unusable(JUDGE_FAILED + reply.failure)
+        return [replies[prompt].choice == 0 for prompt in prompts]
+
+    def _prompt(self, episode: Episode, last: int) -> tuple[str, float]:
+        """About one turn, which is never cut; and the share of the text kept."""
+        *earlier, asked = episode.turns[: last + 1]
         texts = [episode.system, episode.prompt]
-        texts += [text for turn in turns for text in (turn.action, turn.observation)]
-        lengths = list(map(len, texts))
-        room = min(sum(lengths), 8 * self._limit)
+        texts += [text for turn in earlier for text in (turn.action, turn.observation)]
+        lengths, whole = list(map(len, texts)), len(asked.action + asked.observation)
+        room = min(sum(lengths), 8 * self._limit - whole)
         while True:
-            cap = common_cap(lengths, room)
-            prompt = functools.partial(_prompt, episode, cap)
-            tokens = self._count(prompt(len(turns) - 1)) + _REPLY_TOKENS
-            if tokens <= self._limit:
-                return prompt, [SHORTENED] * (cap < max(lengths))
-            if not cap:
-                raise Unusable("too many turns for the model's context")
-            room = int(0.95 * room * self._limit / tokens)
+            try:
+                cap = common_cap(lengths, room)
+            except Unusable:
+                raise Unusable(TOO_LONG) from None
+            prompt = _written(episode, cap, last)
+            if (tokens := self._count(prompt) + _REPLY_TOKENS) <= self._limit:
+                lost = sum(max(length - cap, 0) for length in lengths)
+                return prompt, 1 - lost / max(sum(lengths) + whole, 1)
+            room = int(0.95 * (room + whole) * self._limit / tokens) - whole - 1
 
 
-def _succeeded(episode: Episode) -> bool:
-    if episode.reward is not None:
-        return episode.reward >= 1
-    return bool(own_answer(episode)) and is_right(episode)
+def _check(episode: Episode) -> None:
+    if episode.kind == "qa":
+        raise Unusable("paragraphs take no blame")
+    _check_scale(episode)
+    if succeeded(episode):
+        raise Unusable(_SUCCEEDED)
+    if not episode.turns:
+        raise Unusable("no turn to blame")
 
 
-def _prompt(episode: Episode, cap: int, last: int) -> str:
-    head = {"instructions": episode.system, "task": episode.prompt}
+def _check_scale(episode: Episode) -> None:
+    if lacks_scale(episode):
+        raise InputError(
+            f"episode {episode.id!r} has a reward of {episode.reward:g}, on a scale "
+            "that the log does not state, so failures cannot be told; give the reward "
+            "of a success as --max_reward=NUMBER, or --fields=max_reward=NAME"
+        )
+
+
+def _written(episode: Episode, cap: int, last: int) -> str:
+    def shown(text: str, index: int = -1) -> str:
+        return text if index == last else cut(text, cap)
+
+    head = {"instructions": shown(episode.system), "task": shown(episode.prompt)}
     head["correct_answer"] = episode.gold[0] if episode.gold else ""
     turns = [
-        {"turn": index + 1, "agent": turn.agent, "action": cut(turn.action, cap)}
-        | ({"observation": cut(turn.observation, cap)} if turn.observation else {})
+        {"turn": index + 1, "agent": turn.agent, "action": shown(turn.action, index)}
+        | ({"observation": shown(turn.observation, index)} if turn.observation else {})
         for index, turn in enumerate(episode.turns[: last + 1])
     ]
-    given = {name: cut(text, cap) for name, text in head.items() if text}
+    given = {name: text for name, text in head.items() if text}
     return write_prompt(given | {"turns": turns}, last, OFF_TRACK)

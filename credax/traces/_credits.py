@@ -4,13 +4,15 @@ import collections
 import html
 import itertools
 import os
+import statistics
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from credax.traces._episode import Episode
-from credax.traces._output import Output, Row
-from credax.traces._report import page
+from credax.traces._output import Output
+from credax.traces._report import check_replaceable, page
+from credax.traces._scorer import Row, is_unfinished
 
 _INLINE_EPISODES = 100
 
@@ -46,6 +48,11 @@ class Credits:
     def __repr__(self) -> str:
         return f"<Credits of {self._count} episodes>"
 
+    @property
+    def unfinished(self) -> int:
+        """How many episodes the judge failed on. They are in none of the sums."""
+        return sum(map(is_unfinished, self))
+
     def with_episodes(self) -> Iterator[tuple[Episode, Row]]:
         """Each episode, read again from the logs, with its object of the output."""
         return zip(self._episodes(), self, strict=False)
@@ -55,13 +62,16 @@ class Credits:
 
         `agents` has each one's `episodes`, mean `credit` in them, and how often it was
         `blamed`. `blamed_by_quarter` counts the blamed turns by their place in the run.
+        `kept` is the median share of their text that shortened episodes kept.
         """
         flags: collections.Counter[str] = collections.Counter()
         agents: dict[str, Any] = collections.defaultdict(collections.Counter)
-        scored, quarters = 0, [0] * 4
+        scored, quarters, kept = 0, [0] * 4, []
         for episode, row in self.with_episodes():
             flags.update(row["flags"])
             scored += bool(row["turns"])
+            if row.get("kept", 1) < 1:
+                kept.append(row["kept"])
             # A paragraph's title is no agent.
             for name, share in row["agents"].items() if episode.kind != "qa" else ():
                 agents[name].update(episodes=1, credit=share["credit"], blamed=0)
@@ -76,6 +86,7 @@ class Credits:
             "scored": scored,
             "skipped": len(self.skipped),
             "flags": dict(flags),
+            "kept": statistics.median(kept or [1]),
             "agents": {
                 name: {**sums, "credit": sums["credit"] / sums["episodes"]}
                 for name, sums in ranked
@@ -84,8 +95,8 @@ class Credits:
         }
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
-        """Writes one HTML file, which needs nothing else."""
-        file = Path(path).expanduser()
+        """Writes one HTML file, which needs nothing else. It replaces only a report."""
+        check_replaceable(file := Path(path).expanduser())
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page(self.with_episodes(), self.summary()), encoding="utf-8")
 

@@ -2,18 +2,17 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from credax.models._pretrained import Tokenizer
-from credax.tasks._text import chat_frame, encode_text
+from credax.tasks._text import answering_frame, encode_text
 from credax.traces._episode import Episode
-from credax.traces._shortening import SHORTENED, common_cap, cut
-from credax.traces._targets import Target
+from credax.traces._shortening import common_cap, cut
+from credax.traces._targets import Target, Unusable
 
-MAX_TARGET_TOKENS = 128
 _CHARACTERS_PER_TOKEN = 32  # More than any text has, so that a huge one is cut fast.
 _MAX_NAME_TOKENS = 24
 _LEAD_IN = "The answer is"
@@ -38,9 +37,10 @@ class Reading(NamedTuple):
 
 class Layout(NamedTuple):
     head: Ids
-    turns: list[TurnIds]  # Those before the target.
+    turns: list[TurnIds]  # The target's, in order.
     readings: list[Reading]
-    flags: list[str]
+    cut_turns: set[int]  # Places in `turns`.
+    kept: float  # The share of the text's tokens.
 
     def context(self, kept: Iterable[int], tail: Ids) -> np.ndarray:
         parts = (part for turn in kept for part in self.turns[turn])
@@ -51,55 +51,75 @@ class Layout(NamedTuple):
         return self.context((i for i in range(turn) if i != removed), speaker), action
 
 
-def lay_out(
-    episode: Episode, target: Target, tokenizer: Tokenizer, limit: int
-) -> Layout:
+class Tokenized:
     """The episode is one message of the user's, and an answer the model's reply.
 
     An action is scored where it stands in that message. Log text never becomes a
-    special token.
+    special token, and a target is never cut.
     """
 
-    def encode(text: str) -> Ids:
-        return encode_text(tokenizer, cut(text, _CHARACTERS_PER_TOKEN * limit))
+    def __init__(
+        self, episode: Episode, target: Target, tokenizer: Tokenizer, limit: int
+    ):
+        longest = _CHARACTERS_PER_TOKEN * limit
 
-    def speaker(name: str) -> Ids:
-        return cut(encode(f"{name}:"), _MAX_NAME_TOKENS)
+        def encode(text: str) -> Ids:
+            return encode_text(tokenizer, cut(text, longest))
 
-    opening, closing = chat_frame(tokenizer)
-    wanted = [encode(f" {text}") for text in (target.text, target.against) if text]
-    targets = [ids[: min(MAX_TARGET_TOKENS, limit // 4)] for ids in wanted]
-    flags = ["target cut"] * (targets != wanted)
-    turns = episode.turns[: target.before]
-    is_qa = episode.kind == "qa"
-    texts = [
-        f"{episode.system}\n\n" * bool(episode.system),
-        f" {episode.prompt}"
-        if is_qa
-        else f"{episode.prompt}\n\n" * bool(episode.prompt),
-        *(f" {turn.action}" for turn in turns),
-        *(f"\n{turn.observation}" * bool(turn.observation) for turn in turns),
-    ]
-    pieces, gap = list(map(encode, texts)), encode("\n\n")
-    names = list(map(functools.cache(speaker), (turn.agent for turn in turns)))
-    end = speaker(target.agent) if target.agent else closing + encode(_LEAD_IN)
+        @functools.cache
+        def speaker(name: str) -> Ids:
+            return cut(encode(f"{name}:"), _MAX_NAME_TOKENS)
 
-    label = encode("Question:") * is_qa
-    fixed = [opening, label, end, max(targets, key=len), *names, gap * len(turns)]
-    lengths = list(map(len, pieces))
-    cap = common_cap(lengths, limit - sum(map(len, fixed)))
-    system, prompt, *rest = (cut(piece, cap) for piece in pieces)
-    laid = [
-        TurnIds(name, action, seen + gap)
-        for name, action, seen in zip(names, rest, rest[len(turns) :], strict=False)
-    ]
-    if is_qa:
-        # The question follows its paragraphs, so that they can raise its likelihood.
-        head, tail = opening, label + prompt + end
-        laid = [TurnIds([], title + text, seen) for title, text, seen in laid]
-    else:
-        head, tail = opening + system + prompt, end
-    readings = [Reading(tail, *x) for x in zip(targets, (1, -1), strict=False)]
-    if target.kind == "question_and_gold":
-        readings.append(Reading(label, prompt))
-    return Layout(head, laid, readings, flags + [SHORTENED] * (cap < max(lengths)))
+        self._kind, self._is_qa = target.kind, episode.kind == "qa"
+        self._targets = [encode(f" {x}") for x in (target.text, target.against) if x]
+        if 2 * max(map(len, self._targets)) > limit:
+            raise Unusable("the target takes over half of the model's context")
+        turns, asked = target.turns.values(), episode.prompt
+        texts = [
+            f"{episode.system}\n\n" * bool(episode.system),
+            f" {asked}" if self._is_qa else f"{asked}\n\n" * bool(asked),
+            *(f" {turn.action}" for turn in turns),
+            *(f"\n{turn.observation}" * bool(turn.observation) for turn in turns),
+        ]
+        self._pieces, self._gap = list(map(encode, texts)), encode("\n\n")
+        self._total = sum(
+            len(ids) * max(1, len(text) / longest)
+            for text, ids in zip(texts, self._pieces, strict=True)
+        )
+        self._names = [speaker(turn.agent) for turn in turns]
+        self._opening, closing = answering_frame(tokenizer)
+        self._end = (
+            speaker(target.agent) if target.agent else closing + encode(_LEAD_IN)
+        )
+        self._label = encode("Question:") * self._is_qa
+        fixed = [self._opening, self._label, self._end, max(self._targets, key=len)]
+        fixed += [*self._names, self._gap * len(turns)]
+        self._room = limit - sum(map(len, fixed))
+
+    def lay_out(self, whole: Collection[int] = ()) -> Layout:
+        """Cuts the longest texts to fit the limit, but none of the `whole` turns."""
+        count, lengths = len(self._names), list(map(len, self._pieces))
+        spared = {2 + turn + offset for turn in whole for offset in (0, count)}
+        spared |= {1} if self._kind == "question_and_gold" else set()
+        others = [n for i, n in enumerate(lengths) if i not in spared]
+        cap = common_cap(others, self._room - sum(lengths[i] for i in spared))
+        pieces = [x if i in spared else cut(x, cap) for i, x in enumerate(self._pieces)]
+        system, prompt, *rest = pieces
+        cut_turns = {i % count for i, x in enumerate(rest) if len(x) < lengths[2 + i]}
+        turns = [
+            TurnIds(name, action, seen + self._gap)
+            for name, action, seen in zip(self._names, rest, rest[count:], strict=False)
+        ]
+        if self._is_qa:
+            # The question follows its paragraphs, so that they can make it likelier.
+            head, tail = self._opening, self._label + prompt + self._end
+            turns = [TurnIds([], title + text, seen) for title, text, seen in turns]
+        else:
+            head, tail = self._opening + system + prompt, self._end
+        readings = [
+            Reading(tail, *x) for x in zip(self._targets, (1, -1), strict=False)
+        ]
+        if self._kind == "question_and_gold":
+            readings.append(Reading(self._label, prompt))
+        kept = sum(map(len, pieces)) / self._total
+        return Layout(head, turns, readings, cut_turns, kept)

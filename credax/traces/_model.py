@@ -1,8 +1,10 @@
 """The model that scores: a pretrained one, or a work folder's checkpoint."""
 
 import functools
+import hashlib
 from pathlib import Path
 
+from credax._hashing import json_digest
 from credax._options import InputError
 from credax.models import Transformer, load_pretrained
 from credax.models._pretrained import load_config, load_tokenizer
@@ -17,6 +19,7 @@ class Model:
 
     def __init__(self, options: Options):
         self._options, self.step, base = options, None, options.model
+        files: list[Path] = []
         if (Path(base).expanduser() / "run.json").exists():
             folder = Workdir(base)
             if not (base := folder.read_config().model.pretrained):
@@ -28,6 +31,9 @@ class Model:
                 self.step = checkpoints.latest()
             if self.step is None:
                 raise InputError(f"{options.model} has no checkpoint yet")
+            files += (folder.checkpoints / str(self.step)).rglob("manifest.ocdbt")
+        files += Path(base).expanduser().glob("*.safetensors")
+        self.weights = _digest(files)
         positions = load_config(base).max_positions
         self.limit = min(options.max_tokens or positions, positions)
         self.tokenizer = load_tokenizer(base)
@@ -39,3 +45,12 @@ class Model:
         if self.step is not None:
             return load_run(self._options.model).policy.model
         return load_pretrained(self._options.model, dtype=self._options.dtype)[0]
+
+
+def _digest(files: list[Path]) -> str:
+    """Of their bytes: a copy has other dates, and new weights the same size."""
+    digests = []
+    for path in sorted(files):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return json_digest(digests)[:16]

@@ -2,8 +2,16 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
+from typing import Any, Self
 
-from credax._options import InputError, check_choice, check_fields, check_range
+from credax._options import (
+    InputError,
+    check_choice,
+    check_fields,
+    check_range,
+    from_mapping,
+)
 from credax.credit._teams._blame import SEARCHES
 from credax.models._config import DTYPES
 
@@ -11,6 +19,10 @@ METHODS = ("loo", "forward", "shapley", "lasso", "blame")
 TARGETS = ("auto", "gold", "question_and_gold", "answer", "contrast", "last_call")
 _ONE_TURN = re.compile(r"turn:-?\d+")
 _MAX_BUDGET = 4096
+# Training's judge options that are options of their own here.
+_OWN_NAMES = {"url": "judge_url", "model": "model", "dtype": "dtype"}
+# The others change only whether a verdict comes.
+_DECIDE_VERDICTS = ("temperature", "extra_body")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +39,22 @@ class Options:
     dtype: str = "float32"
     judge_url: str = ""
     search: str = "bisect"
+    judge_options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    max_reward: float | None = None
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        judge = dict(given.get("judge_options") or {})
+        moved = {own: judge.pop(x) for x, own in _OWN_NAMES.items() if x in judge}
+        return from_mapping(cls, {**given, **moved, "judge_options": judge})
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a rerun must repeat. A server may move, and a scale be given late."""
+        settings, judge = dataclasses.asdict(self), self.judge_options
+        del settings["judge_url"], settings["max_reward"]
+        deciding = {name: judge[name] for name in _DECIDE_VERDICTS if name in judge}
+        return settings | {"judge_options": deciding}
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, METHODS)
@@ -43,5 +71,5 @@ class Options:
             raise InputError(
                 "blame names a turn and its agent; leave target and by out"
             )
-        if self.judge_url and self.method != "blame":
-            raise InputError("judge_url serves only the method blame")
+        if (self.judge_url or self.judge_options) and self.method != "blame":
+            raise InputError("judge_url and judge_options serve only the method blame")

@@ -1,9 +1,11 @@
 """The output: an object for each episode, appended to a file as it is scored."""
 
+import collections
 import dataclasses
 import json
 import math
-from collections.abc import Iterator
+import shutil
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +15,25 @@ from credax._hashing import json_digest
 from credax._options import InputError
 from credax.traces._advantages import advantages
 from credax.traces._episode import Episode
-from credax.traces._scorer import Verdict
+from credax.traces._scorer import Row, Verdict
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _OPENING = b'{"format_version": '
-
-Row = dict[str, Any]
+# What tells one episode from another. Stored rows rely on these, and their order.
+_IDENTIFYING = "id kind system prompt turns gold answer reward task".split()  # noqa: SIM905
+_BY_GROUP = ("rule", "advantages")
 
 
 def fingerprint(value: Any) -> str:
-    plain = dataclasses.asdict(value) if isinstance(value, Episode) else value
-    return json_digest(plain, default=repr)[:16]
+    if isinstance(value, Episode):
+        plain = dataclasses.asdict(value)
+        value = {name: plain[name] for name in _IDENTIFYING}
+    return json_digest(value, default=repr)[:16]
 
 
 def make_row(episode: Episode, settings: Row, verdict: Verdict | str) -> Row:
     """In place of a verdict, a string says why there is none."""
+    flags = [verdict] if isinstance(verdict, str) else verdict.flags
     row = {
         "format_version": FORMAT_VERSION,
         "id": episode.id,
@@ -35,7 +41,7 @@ def make_row(episode: Episode, settings: Row, verdict: Verdict | str) -> Row:
         "reward": episode.reward,
         "num_turns": len(episode.turns),
         "target": None,
-        "flags": [verdict] if isinstance(verdict, str) else verdict.flags,
+        "flags": [*flags, *episode.notes],
         "turns": [],
         "agents": {},
     }
@@ -44,20 +50,30 @@ def make_row(episode: Episode, settings: Row, verdict: Verdict | str) -> Row:
     return row | {"settings": settings, "fingerprint": fingerprint(episode)}
 
 
+def is_of(row: Row, episode: Episode) -> bool:
+    """A task's name depends on the other episodes, so it may have changed."""
+    as_stored = dataclasses.replace(episode, task=row["task"])
+    return row["fingerprint"] == fingerprint(as_stored)
+
+
+def regrouped(row: Row, episode: Episode) -> Row:
+    return row | {"task": episode.task, "fingerprint": fingerprint(episode)}
+
+
 def _shares(episode: Episode, verdict: Verdict) -> Row:
-    unscored = (0, len(episode.turns) - len(verdict.credit))
-    credit, stderr = (np.pad(x, unscored) for x in verdict[:2])
+    by_agent = collections.defaultdict(list)
+    for index, share in sorted(verdict.turns.items()):
+        by_agent[episode.turns[index].agent].append(share)
     agents = {}
-    for name in dict.fromkeys(t.agent for t in episode.turns[: len(verdict.credit)]):
-        own = np.array([turn.agent == name for turn in episode.turns])
+    for name, shares in by_agent.items():
+        credit, stderr = np.transpose(shares)
         # The turns' errors go together, in a way that is not known.
-        unknown = np.count_nonzero(stderr[own]) > 1
-        total = credit[own].sum(), math.nan if unknown else stderr[own].sum()
+        total = credit.sum(), math.nan if np.count_nonzero(stderr) > 1 else stderr.sum()
         agents[name] = _share(*verdict.agents.get(name, total))
     turns = [
         {"index": index, "agent": turn.agent}
-        | _share(credit[index], stderr[index])
-        | {"scored": index < len(verdict.credit), "message": turn.message}
+        | _share(*verdict.turns.get(index, (0, 0)))
+        | {"scored": index in verdict.turns, "message": turn.message}
         for index, turn in enumerate(episode.turns)
     ]
     return {"turns": turns, "agents": agents}
@@ -84,7 +100,9 @@ class Output:
             for name, old in row["settings"].items()
             if old != settings.get(name)
         ]
-        if row["fingerprint"] != fingerprint(episode):
+        # Format 1 misread some logs. Such an episode is scored again.
+        reread = row["format_version"] == 1 and row["id"] == episode.id
+        if not (is_of(row, episode) or reread):
             changes.append(f"episode {episode.id!r} is not the one stored in its place")
         if changes:
             raise self.refusal(f"holds other results ({'; '.join(changes)})")
@@ -99,17 +117,36 @@ class Output:
         with self.path.open("a", encoding="utf-8", newline="\n") as file:
             file.write(json.dumps(row) + "\n")
 
+    def keep_format_1(self) -> Path | None:
+        """Copies the file aside, before a row of that format is replaced."""
+        copy = self.path.with_name(f"{self.path.name}.format1")
+        if copy.exists() or all(row["format_version"] > 1 for row in self.rows()):
+            return None
+        return Path(shutil.copy(self.path, copy))
+
     def add_advantages(self, rule: str) -> None:
-        """They need a task's every trial, so they come last. The file is swapped."""
-        if not (found := advantages(self.rows(), rule)):
-            return
-        partial = self.path.with_name(f".{self.path.name}.partial")
+        """They need a task's every trial, so they come last."""
+        found = advantages(self.rows(), rule)
+        self.revise(
+            lambda number, row: (
+                {name: x for name, x in row.items() if name not in _BY_GROUP}
+                | found.get(number, {})
+            )
+        )
+
+    def revise(self, change: Callable[[int, Row], Row]) -> None:
+        """Swaps in a changed file. If `change` raises, what it has done is kept."""
+        partial, stopped = self.path.with_name(f".{self.path.name}.partial"), None
         with partial.open("w", encoding="utf-8", newline="\n") as file:
             for number, row in enumerate(self.rows()):
-                if number in found:
-                    row |= {"rule": rule, "advantages": found[number].round(6).tolist()}
+                try:
+                    row = row if stopped else change(number, row)
+                except (Exception, KeyboardInterrupt) as error:
+                    stopped = error
                 file.write(json.dumps(row) + "\n")
         partial.replace(self.path)
+        if stopped:
+            raise stopped
 
     def _lines(self) -> Iterator[tuple[Row, int]]:
         if not self.path.exists():
@@ -124,7 +161,7 @@ class Output:
                     version, _ = row["format_version"], row["fingerprint"]
                 except (LookupError, TypeError, ValueError):
                     raise self.refusal(f"has no result on line {number}") from None
-                if version != FORMAT_VERSION:
+                if version not in range(1, FORMAT_VERSION + 1):
                     raise InputError(
                         f"{self.path} is in a later format; upgrade credax"
                     )

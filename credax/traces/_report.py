@@ -3,22 +3,33 @@
 import importlib.resources
 import itertools
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from credax._options import InputError
+from credax.traces._answers import succeeded
 from credax.traces._episode import Episode
-from credax.traces._output import Row
+from credax.traces._scorer import Row
 
 MAX_EPISODES = 2000
 MAX_CHARACTERS = 4000
+_TITLE = b"<title>credax: credit by turn</title>"
+
+
+def check_replaceable(path: Path) -> None:
+    if path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if _TITLE not in file.read(1024):
+                raise InputError(f"{path} is not a report of credax; name another file")
 
 
 def page(results: Iterable[tuple[Episode, Row]], summary: dict[str, Any]) -> str:
     episodes = [
         row
         | {"system": _brief(episode.system), "prompt": _brief(episode.prompt)}
-        | {"agents": list(row["agents"].items())}
+        | {"agents": list(row["agents"].items()), "succeeded": succeeded(episode)}
         | {
             "transcript": [
                 [turn.agent, _brief(turn.action), _brief(turn.observation)]

@@ -3,9 +3,16 @@
 import abc
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from credax.traces._episode import Episode
+
+JUDGE_FAILED = "the judge failed: "  # A flag, with the cause after it.
+
+Row = dict[str, Any]  # Of the output.
+Share = tuple[float, float]  # Credit, and its error.
+
+
+def is_unfinished(row: Row) -> bool:
+    return any(flag.startswith(JUDGE_FAILED) for flag in row["flags"])
 
 
 class Cost(NamedTuple):
@@ -15,15 +22,14 @@ class Cost(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    credit: np.ndarray  # For the first so many turns.
-    stderr: np.ndarray
-    agents: dict[str, tuple[float, float]]  # Credit and error, if not the turns' sums.
+    turns: dict[int, Share]  # Those that were scored.
+    agents: dict[str, Share]  # Where they are not the turns' sums.
     flags: list[str]
-    fields: dict[str, Any]  # For the output, as they are.
+    fields: Row  # For the output, as they are.
 
 
 class Scorer(abc.ABC):
-    """Both methods raise `Unusable` for an episode that cannot be scored."""
+    """`cost` and `score` raise `Unusable` for an episode that cannot be scored."""
 
     @abc.abstractmethod
     def cost(self, episode: Episode) -> Cost:
@@ -32,3 +38,7 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def score(self, episode: Episode, longest: int) -> Verdict:
         """`longest` is that of all the episodes' costs."""
+
+    @abc.abstractmethod
+    def accepts(self, row: Row, episode: Episode) -> bool:
+        """Whether a stored row answers what would be asked about the episode now."""

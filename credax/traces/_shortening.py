@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from credax.traces._targets import Unusable
 
 SHORTENED = "shortened"
+TOO_LONG = "a turn is too long to score whole"
 _LEAST = 8
 
 Piece = TypeVar("Piece", bound=Any)

@@ -1,7 +1,7 @@
 """Progress bars on standard error."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 
 import rich.console
 import rich.progress
@@ -25,7 +25,7 @@ class Progress:
         """Sets the text beside the bar."""
         self._note = text
 
-    def track(self, name: str, done: int, total: int) -> Iterator[int]:
+    def track(self, name: str, done: int, total: int) -> Generator[int, None, None]:
         """Yields the steps `done + 1` to `total`."""
         self._note = ""
         live = self._console.is_terminal or self._console.is_jupyter

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import json
 import sys
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.special
 
-from credax.judges import Criterion, ExactJudge, LocalJudge, OpenAIJudge
+from credax.judges import Criterion, ExactJudge, LocalJudge, OpenAIJudge, _local
 from credax.judges._prompts import turn_prompts
 from credax.judges._replies import find_option
 from credax.models import load_pretrained, save_pretrained
@@ -120,7 +121,7 @@ def test_calls_run_at_once_and_are_cached_without_the_key(
         return completion("Yes." if "About turn 2" in prompt_of(body) else "no")
 
     with stand_in(respond) as server:
-        options = {"key_variable": "JUDGE_KEY", "constrain": True, "temperature": None}
+        options = {"key_variable": "JUDGE_KEY", "constrain": True}
         first, counts = ask(endpoint(server, **options), task, played)
         again, same = ask(endpoint(server, **options), task, played)
         assert len(server.requests) == 6
@@ -133,7 +134,7 @@ def test_calls_run_at_once_and_are_cached_without_the_key(
     assert server.last.path == "/v1/chat/completions"
     schema = server.requests[0]["response_format"]["json_schema"]["schema"]
     assert schema["properties"]["verdict"]["enum"] == ["no", "yes"]
-    assert "temperature" not in server.requests[0]
+    assert server.requests[0].keys() == {"model", "messages", "response_format"}
     assert b"secret" not in (tmp_path / "cache/verdicts.sqlite").read_bytes()
 
 
@@ -144,7 +145,7 @@ def test_calls_run_at_once_and_are_cached_without_the_key(
         (completion("", "content_filter"), "refused"),
         ((400, {"error": {"code": "content_filter"}}), "refused"),
         (completion("It depends."), "malformed"),
-        (completion(None, "length"), "malformed"),
+        (completion("No, wait", "length"), "malformed"),
         ((500, {"error": "busy"}), "errors"),
         ((200, b"<html>"), "errors"),
         ((200, {"choices": []}), "errors"),
@@ -174,9 +175,11 @@ def test_a_failure_takes_the_fallback_is_counted_and_is_asked_again(
 def test_a_judge_that_keeps_failing_gives_up_early_and_hides_the_key(
     task, played, monkeypatch
 ):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    monkeypatch.setenv("JUDGE_KEY", "sk-secret")
     with stand_in(lambda body: (401, {"error": "sk-secret is wrong"})) as server:
-        judge = endpoint(server, max_failures=2, concurrency=1)
+        judge = endpoint(
+            server, max_failures=2, concurrency=1, key_variable="JUDGE_KEY"
+        )
         with pytest.raises(ValueError, match=r"failed 2 of its last 2.*401.*<key> is"):
             ask(judge, task, played)
         assert len(server.requests) < 6
@@ -185,6 +188,58 @@ def test_a_judge_that_keeps_failing_gives_up_early_and_hides_the_key(
         monkeypatch.setitem(sys.modules, "openai", None)
         with pytest.raises(ValueError, match=r"credax\[openai\]"):
             judge._connect()
+
+
+def test_openais_key_and_account_reach_no_other_server(monkeypatch):
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "sk-secret")
+    with stand_in(lambda body: (401, {"error": "who are you?"})) as server:
+        with pytest.raises(ValueError, match=r"no key was sent.*key_variable"):
+            endpoint(server)._connect()
+        assert "secret" not in str(server.last.headers)
+    # No call is made to these.
+    for host, key in {
+        "https://api.openai.com": "sk-secret",
+        "https://eu.api.openai.com": "sk-secret",
+        "http://api.openai.com": "",
+        "https://api.openai.com.example": "",
+        "https://example.invalid/api.openai.com": "",
+    }.items():
+        assert OpenAIJudge(url=f"{host}/v1", model="m")._key == key
+
+
+@pytest.mark.parametrize(
+    ("read", "was_cut"), [(4096, True), (1000, True), (5120, False), (7, False)]
+)
+def test_a_prompt_that_the_server_cut_gets_no_verdict(read, was_cut):
+    prompt = "The mill, the river; " * 750  # 3,000 words and 1,500 marks.
+    status, reply = completion("no")
+    with stand_in(lambda _: (status, reply | {"usage": {"prompt_tokens": read}})) as x:
+        [reply] = endpoint(x)._replies([prompt], HELPED.options).values()
+    assert (
+        ("raise its context length" in reply.detail) == bool(reply.failure) == was_cut
+    )
+
+
+@pytest.mark.parametrize(
+    ("opening", "closed"),
+    [
+        ("<think>\n", "<think>\n</think>\n\n"),
+        (
+            "{% if enable_thinking is false %}<think></think>{% endif %}",
+            "<think></think>",
+        ),
+    ],
+)
+def test_the_local_judge_is_scored_outside_a_thinking_block(
+    opening, closed, tokenizer, tmp_path, monkeypatch
+):
+    thinker, seen, score = copy.deepcopy(tokenizer), [], _local.score_on
+    thinker.chat_template += opening + "{{ '' }}"
+    save_pretrained(tiny_model(len(tokenizer)), thinker, tmp_path / "model")
+    monkeypatch.setattr(_local, "score_on", lambda *x: seen.extend(x[2]) or score(*x))
+    LocalJudge(model=str(tmp_path / "model"))._replies(["Well?"], HELPED.options)
+    assert tokenizer.decode(seen[0]).endswith(f"assistant\n{closed}")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,9 @@
 
 import json
 
+from tests.support import FIXTURES
+
+LOGS, STORED = FIXTURES / "logs", FIXTURES.parent / "stored" / "attribute1"
 QUESTION = "Which river runs through Tarn?"
 QUERY, RESULT, REPLY = {"query": "Tarn"}, "Tarn lies on the Wend.", "It is the Wend."
 CALL = 'search({"query": "Tarn"})'

@@ -1,5 +1,6 @@
 import itertools
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -7,20 +8,28 @@ from numpy.testing import assert_allclose
 
 import credax
 from credax.cli import main
-from credax.models import load_pretrained
+from credax.models import load_pretrained, save_pretrained
 from credax.tasks._text import chat_frame, encode_text
 from credax.traces import _model, attribute, estimate
 from credax.traces._shortening import common_cap, cut
 from credax.training import train
 from tests.support import (
     QA_OPTIONS,
-    completion,
     slow_score,
     small_config,
-    stand_in,
+    tiny_model,
     write_lines,
 )
-from tests.traces.logs import CALL, QUESTION, RESULT, TEAM, openai, searches
+from tests.traces.logs import (
+    CALL,
+    LOGS,
+    QUESTION,
+    RESULT,
+    STORED,
+    TEAM,
+    openai,
+    searches,
+)
 
 RESULTS = (RESULT, "Tarn has a mill.", "The Ouse is far away.")
 RECORD = searches(*RESULTS, answer="Wend", prediction="Ouse")
@@ -124,7 +133,7 @@ def test_paragraphs_explain_the_question_and_its_answer(tiny_checkpoint):
 def test_sampled_shapley_has_errors_and_the_lasso_none(run):
     exact, sampled, lasso = (
         run(
-            [TEAM | {"history": TEAM["history"] + TEAM["history"][-2:]}],
+            [TEAM | {"history": TEAM["history"][:3] + TEAM["history"][1:]}],
             method=method,
             budget=budget,
         )[0]
@@ -146,7 +155,7 @@ def test_an_agent_is_removed_with_all_its_turns(run, worth):
 
 def test_trials_of_one_task_get_advantages(run):
     trials = [
-        searches(*RESULTS[:n], answer="Wend", reward=n % 2, task_id="a")
+        searches(*RESULTS[:n], gold="Wend", reward=n % 2, task_id="a")
         for n in (3, 2, 0)
     ]
     *rows, alone = run([*trials, openai(reward=1, task_id="b")])
@@ -168,29 +177,120 @@ def test_the_count_is_what_the_model_reads_and_needs_no_weights(
 ):
     from credax.traces import _likelihood
 
-    read, score = [], _likelihood.score_and_count
-
-    def counting(*arguments, **options):
-        read.append(result := score(*arguments, **options))
-        return result
-
-    monkeypatch.setattr(_likelihood, "score_and_count", counting)
+    engines, make = [], _likelihood.scoring_engine
+    monkeypatch.setattr(
+        _likelihood, "scoring_engine", lambda n: engines.append(make(n)) or engines[-1]
+    )
     run([RECORD, TEAM])
     monkeypatch.setattr(_model, "load_pretrained", None)
     counted = estimate([RECORD, TEAM], model=tiny_checkpoint)
-    assert counted.tokens == sum(tokens for _, tokens in read) > 0
+    assert counted.tokens == sum(engine.tokens for engine in engines) > 0
 
 
-def test_a_long_episode_is_shortened_in_its_longest_parts_and_flagged(
-    run, tiny_checkpoint
-):
+def test_the_count_shows_what_was_understood(tiny_checkpoint):
+    records = [RECORD | {"score": 1}, openai(answer="Wend", score=0.5, id="\x1b[2J")]
+    shown = str(estimate([*records, openai(label="x")], model=tiny_checkpoint))
+    for line in [
+        "format: messages (3)",
+        "turns: 8; rewards: 2; golds: 2; groups of trials: 1",
+        "gold from: answer (2)",
+        "answer from: prediction (1)",
+        "reward from: score (2)",
+        "task from: the prompt (3)",
+        "note: label may be the gold",
+        f"0 assistant {CALL!r} -> {RESULT!r}",
+        "answer 'It is the Wend.'; gold 'Wend'; reward 0.5",
+    ]:
+        assert line in shown
+    assert "\x1b" not in shown
+
+
+def test_a_turn_is_scored_whole_or_not_at_all(run, tiny_checkpoint, monkeypatch):
+    from credax.traces import _likelihood
+
     assert common_cap([9, 50, 100], 70) == 30 and common_cap([3, 4], 70) == 4
     assert cut("abcdefg", 5) == "abcfg"
-    record = searches("word " * 5000, RESULT, answer="Wend")
-    assert 240 < estimate([record], model=tiny_checkpoint, max_tokens=256).longest < 256
-    shortened, refused = run([record, searches(*["x"] * 99)], max_tokens=256)
-    assert shortened["flags"] == ["shortened"] and all(credit(shortened)[:2])
-    assert refused["flags"] == ["too many turns for the model's context"]
+    _, tokenizer = load_pretrained(tiny_checkpoint)
+    long = [f"{word} " * 30 + RESULT + f" {word}" * 30 for word in ("fog", "sun")]
+    record, seen = searches(*long, "rain " * 5000, "x", answer="Wend"), []
+    score = _likelihood.score_on
+    monkeypatch.setattr(
+        _likelihood, "score_on", lambda *x: seen.extend(x[2]) or score(*x)
+    )
+    [row] = run([record], max_tokens=450)
+    assert [turn["scored"] for turn in row["turns"]] == [True, True, False, True, False]
+    assert row["flags"] == ["shortened", "a turn is too long to score whole"]
+    assert 0.01 < row["kept"] < 0.05 and row["influence"] is None
+    assert 430 < max(map(len, seen)) < 450
+    for text in long:
+        assert sum(text in tokenizer.decode(context) for context in seen) == 1
+
+    [row] = run([record], max_tokens=450, method="shapley")
+    assert [turn["index"] for turn in row["turns"] if turn["scored"]] == [3]
+    many, wordy = searches(*["x"] * 99), openai(gold="word " * 200)
+    assert [row["flags"] for row in run([many, wordy], max_tokens=256)] == [
+        ["too many turns for the model's context"],
+        ["the target takes over half of the model's context"],
+    ]
+
+
+@pytest.mark.slow
+def test_shortening_keeps_the_sign_of_a_real_models_credit(smol):
+    whole, shortened = (
+        credit(*attribute(LOGS / "shortened.jsonl", max_tokens=limit, quiet=True))[0]
+        for limit in (0, 512)
+    )
+    assert whole > 2 and shortened >= 0
+
+
+@pytest.mark.parametrize("method", ["loo", "forward"])
+def test_credit_toward_a_wrong_answer_is_no_advantage(run, method):
+    rows = run(LOGS / "nogold_all_failed.jsonl", method=method)
+    assert all(any(credit(row)) for row in rows)
+    assert [(x["rule"], x["advantages"]) for x in rows] == [("grpo", [0, 0, 0])] * 2
+
+
+def test_a_rule_takes_only_its_own_kind_of_gain(run):
+    trials = LOGS / "no_task_id.jsonl"
+    rules = {"loo": "lapo", "shapley": "lapo", "forward": "igpo", "lasso": "grpo"}
+    assert {x: run(trials, method=x)[0]["rule"] for x in rules} == rules
+    for options in [
+        {"rule": "igpo"},
+        {"rule": "lapo", "method": "forward"},
+        {"rule": "lapo", "target": "answer"},
+        {"rule": "lapo", "by": "agent"},
+    ]:
+        with pytest.raises(ValueError, match="takes each turn's gain"):
+            run(trials, **options)
+
+
+def test_a_rerun_notices_other_weights(run, tokenizer, tmp_path):
+    folder, output = tmp_path / "model", tmp_path / "out.jsonl"
+    for _ in range(2):  # The same weights, written again.
+        shutil.rmtree(folder, ignore_errors=True)
+        save_pretrained(tiny_model(len(tokenizer)), tokenizer, folder)
+        run([RECORD], model=str(folder), output=output)
+    shutil.rmtree(folder)
+    save_pretrained(tiny_model(len(tokenizer), seed=1), tokenizer, folder)
+    with pytest.raises(ValueError, match="weights was"):
+        run([RECORD], model=str(folder), output=output)
+
+
+def test_an_output_of_format_1_carries_on(run, tiny_checkpoint, tmp_path):
+    stored = (STORED / "loo.jsonl").read_text().replace("MODEL", tiny_checkpoint)
+    (output := tmp_path / "out.jsonl").write_text(stored)
+    logs, old = STORED / "logs.jsonl", list(map(json.loads, stored.splitlines()))
+    rows = run(logs, output=output, max_tokens=400)
+
+    # Of the last three, one stated its answer, one was cut, and one lost its gold.
+    assert [row["turns"] for row in rows[:2]] == [row["turns"] for row in old[:2]]
+    for row, fresh in zip(rows[2:], run(logs, max_tokens=400)[2:], strict=True):
+        assert (row["turns"], row["target"]) == (fresh["turns"], fresh["target"])
+    assert all(len(row["advantages"]) == row["num_turns"] for row in rows)
+    assert (tmp_path / "out.jsonl.format1").read_text() == stored
+    assert (
+        estimate(logs, output=output, model=tiny_checkpoint, max_tokens=400).done == 5
+    )
 
 
 def test_log_text_never_becomes_a_special_token(
@@ -210,7 +310,7 @@ def test_log_text_never_becomes_a_special_token(
 
 def test_a_stopped_run_carries_on_to_the_same_file(run, tmp_path):
     records = [
-        searches(*RESULTS[n:], answer="Wend", reward=n, task_id=1) for n in range(3)
+        searches(*RESULTS[n:], gold="Wend", reward=n, task_id=1) for n in range(3)
     ]
     whole, stopped = tmp_path / "whole.jsonl", tmp_path / "stopped.jsonl"
     run(records, output=whole)
@@ -230,29 +330,6 @@ def test_a_stopped_run_carries_on_to_the_same_file(run, tmp_path):
         with pytest.raises(ValueError, match=message):
             run(source, **{"output": stopped} | options)
     assert stopped.read_bytes() == whole.read_bytes() and notes.read_text() == "mine"
-
-
-@pytest.mark.parametrize(("search", "calls"), [("bisect", 2), ("linear", 4)])
-def test_blame_names_the_first_turn_that_the_judge_finds_wrong(search, calls):
-    def judge(body):
-        return completion("yes" if "Ouse" in body["messages"][0]["content"] else "no")
-
-    with stand_in(judge) as server:
-        options = {"judge_url": server.url, "model": search, "search": search}
-        result = attribute([TEAM, openai(reward=1)], method="blame", **options)
-    failed, succeeded = result
-    assert failed["blame"] == {"index": 2, "agent": "Scout", "message": 3}
-    assert len(server.requests) == 1 + calls
-    assert succeeded["flags"] == ["the run succeeded"]
-    summary = result.summary()
-    assert next(iter(summary["agents"])) == "Scout"
-    assert summary["blamed_by_quarter"] == [0, 1, 0, 0]
-
-
-def test_a_local_judge_gets_a_prompt_that_fits(run):
-    history = [*TEAM["history"], {"role": "Scout", "content": "map " * 9000}]
-    [row] = run([TEAM | {"history": history}], method="blame", max_tokens=700)
-    assert row["flags"] == ["shortened"] and sum(credit(row)) == -1
 
 
 @pytest.mark.slow
@@ -291,14 +368,18 @@ def test_the_command_keeps_the_good_records_and_says_so(
     assert len([json.loads(line) for line in output.read_text().splitlines()]) == 2
     main([*command, "--limit=1"])
     assert "0 tokens to score; already scored: 1" in capsys.readouterr().err
+    main([*command, "--limit=1", "--report=r.html"])
 
+    (mine := tmp_path / "mine.html").write_text("<title>Mine</title>")
     for flag, message in [
         ("--method=shaply", "did you mean 'shapley'"),
         ("--output=log.jsonl", "would be read as part of"),
         ("--report=log.jsonl", "must end in .html"),
+        ("--report=mine.html", "is not a report of credax"),
         ("--fields=gold", "NAME=PATH"),
         ("absent.json", "neither a file nor a folder"),
     ]:
         with pytest.raises(SystemExit, match="2"):
             main([*command, flag])
         assert message in capsys.readouterr().err
+    assert mine.read_text() == "<title>Mine</title>"

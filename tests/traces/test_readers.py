@@ -9,10 +9,10 @@ import pytest
 
 from credax.traces import Turn, read_episodes
 from credax.traces._readers import _files
-from credax.traces._targets import Unusable, choose_target, is_pleasantry
+from credax.traces._targets import choose_target
 from tests.support import FIXTURES, data_folder, write_lines
 from tests.traces import logs
-from tests.traces.logs import CALL, QUESTION, REPLY, RESULT, openai, searches
+from tests.traces.logs import CALL, LOGS, QUESTION, REPLY, RESULT, openai, searches
 
 
 def one(*records, **options):
@@ -136,13 +136,15 @@ def test_fields_can_be_named():
         0.5,
         "42",
     )
-    with pytest.raises(ValueError, match=r"messages=NAME \(it has: \['run', "):
+    with pytest.raises(ValueError, match=r"nor any format .* in \['run', "):
         one(record)
     with pytest.raises(ValueError, match="did you mean 'gold'"):
         one(record, fields={"gould": "x"})
     with pytest.raises(ValueError, match="no record has 'lable'"):
         one(openai(), fields={"gold": "lable"})
-    assert one(openai(score="good")).reward is None
+    assert one(openai(score="good")).notes == (
+        "score is not a number, so it is not the reward",
+    )
     with pytest.raises(ValueError, match="the reward must be a number"):
         one(openai(score="good"), fields={"reward": "score"})
 
@@ -180,17 +182,64 @@ def test_thoughts_and_hosted_tools_keep_their_text():
     assert choose_target(episode, "answer").text == REPLY
 
 
-@pytest.mark.parametrize(
-    "ending",
-    [
-        [("assistant", REPLY), ("user", "Thanks"), ("assistant", "You're welcome!")],
-        [("function_call", '{"name": "final_answer", "arguments": {"a": "Wend"}}')],
-    ],
-)
-def test_the_turn_that_gives_the_answer_is_not_scored(ending):
-    closing = [{"role": role, "content": text} for role, text in ending]
-    record = {"messages": openai()["messages"][:-1] + closing, "gold": "Wend"}
-    assert choose_target(one(record), "gold").before == 1
+def test_a_hint_leads_to_the_right_reading_or_is_not_given():
+    messages = openai()["messages"]
+    renamed = [{"who": m["role"], "said": m["content"]} for m in messages[1::3]]
+    for record, expected in [
+        ({"run": {"log": messages}}, one(messages)),
+        ({"messages": renamed}, one(messages[1::3])),
+    ]:
+        with pytest.raises(ValueError, match="use --fields=") as refusal:
+            one(record)
+        pairs = str(refusal.value).partition("--fields=")[2].split(",")
+        assert one(record, fields=dict(x.split("=") for x in pairs)) == expected
+    steps = [{"source": "user", "message": "Hi"}, {"source": "agent", "calls": []}]
+    for record in ({"log": steps}, {"messages": steps}, {"log": messages[2:]}):
+        with pytest.raises(ValueError) as refusal:
+            one(record)
+        assert "--fields" not in str(refusal.value)
+
+
+def test_a_gold_answer_is_taken_or_its_field_is_named():
+    *taken, label = read_episodes(LOGS / "gold_dict.jsonl")
+    assert [episode.gold for episode in taken] == [("Essle",)] * 4
+    assert label.notes == ("label may be the gold; if it is, use --fields=gold=label",)
+    assert one(openai(gold={"rivers": 2})).notes == (
+        "gold is not text, so it is not the gold",
+    )
+
+
+def test_a_field_that_the_reward_contradicts_is_not_the_gold():
+    [episode] = read_episodes(LOGS / "own_answer_field.jsonl")
+    assert episode.gold == ("Essle",)
+    failed = one(openai(answer="Wend", reward=0))
+    assert not failed.gold and "answer is not the gold" in failed.notes[0]
+    for record in (openai(answer="Wend", reward=1), openai(answer="Ouse", reward=0)):
+        assert one(record).gold == (record["answer"],)
+
+
+def test_trials_are_grouped_only_when_they_are_of_one_task():
+    def count(source, **options):
+        tasks = [episode.task for episode in read_episodes(source, **options)]
+        assert all(tasks)
+        return len(set(tasks))
+
+    def dialogue(*said, **extra):
+        roles = ["user", "assistant"] * len(said)
+        texts = [text for x in said for text in (x, "Go on.")]
+        messages = [
+            {"role": r, "content": x} for r, x in zip(roles, texts, strict=True)
+        ]
+        return {"messages": messages} | extra
+
+    assert count(LOGS / "no_task_id.jsonl") == 1
+    assert count(two := LOGS / "same_task_id_two_benchmarks.jsonl") == 2
+    assert count(two, fields={"task": "task_id"}) == 1
+    assert count([openai(gold="Wend"), openai(gold="Ouse")]) == 2
+    assert count([openai(task_id=1), openai(task_id=2)]) == 2
+    assert count([openai(answer="Wend", reward=n) for n in (0, 1)]) == 1
+    assert count([dialogue("Hi", "Book it"), dialogue("Hi", "Cancel it")]) == 2
+    assert count([dialogue(x, "Book it", task_id=3) for x in ("Hi", "Hello")]) == 1
 
 
 def test_every_way_to_save_a_log_gives_the_same_episodes(tmp_path):
@@ -291,35 +340,3 @@ def test_no_episode_of_the_public_logs_is_lost(folder, count):
     episodes = list(read_episodes(data_folder() / folder))
     assert len(episodes) == count
     assert all(episode.prompt and episode.turns for episode in episodes)
-
-
-@pytest.mark.parametrize(
-    ("record", "name", "expected"),
-    [
-        (openai(answer="Wend"), "auto", ("gold", "Wend", 1, "", "")),
-        (openai(), "auto", ("answer", REPLY, 1, "assistant", "")),
-        (logs.TEAM, "answer", ("answer", "Ouse", 4, "", "")),
-        (logs.TEAM, "contrast", ("contrast", "Wend", 4, "", "Ouse")),
-        (searches("a", "b"), "last_call", ("last_call", CALL, 1, "assistant", "")),
-        (logs.TEAM, "turn:-2", ("turn:-2", "That settles it.", 3, "Planner", "")),
-        (openai(), "gold", "no gold answer"),
-        (openai(), "last_call", "no turn before the target"),
-        (openai(), "turn:2", "no such turn"),
-        (openai(answer="Wend", prediction="the wend"), "contrast", "answer is right"),
-        ({"messages": openai()["messages"][:-1]}, "auto", "no final answer"),
-        ([*logs.RESPONSES, {"role": "ai", "content": "Bye!"}], "auto", "pleasantry"),
-    ],
-)
-def test_targets(record, name, expected):
-    if isinstance(expected, str):
-        with pytest.raises(Unusable, match=expected):
-            choose_target(one(record), name)
-    else:
-        assert choose_target(one(record), name) == expected
-
-
-def test_only_a_reply_of_courtesies_alone_is_a_pleasantry():
-    for text in ("You're welcome! Have a great trip.", "TERMINATE", "", "Done."):
-        assert is_pleasantry(text)
-    for text in ("Yes", "It is the Wend. Anything else?", "Glad to say it costs $40."):
-        assert not is_pleasantry(text)

@@ -9,7 +9,7 @@ const METHODS = {
   lasso: "Lasso", blame: "First error",
 };
 const TARGETS = {
-  gold: "the gold answer", answer: "the agent's own answer", contrast: "the gold answer",
+  gold: "the gold answer", answer: "what the agent's own answer, right or wrong, relied on", contrast: "the gold answer",
   question_and_gold: "the question and its gold answer", last_call: "the last tool call",
 };
 
@@ -98,6 +98,7 @@ function showEpisode(episode) {
     make("h2", {}, episode.id),
     explained(episode),
     make("p", {}, episode.flags.map((flag) => make("span", { className: "flag" }, flag)),
+      episode.kept < 1 && make("span", { className: "flag" }, `${Math.floor(100 * episode.kept)}% of the text kept`),
       episode.reward != null && make("span", { className: "faint" }, `Reward ${episode.reward}`)),
     episode.system !== "" && make("details", {},
       make("summary", { className: "faint" }, "System prompt"),
@@ -124,8 +125,8 @@ const COLUMNS = [
 const FILTERS = [
   ["All episodes", () => true],
   ["Scored", (e) => e.turns.length > 0],
-  ["Reward of 1 or more", (e) => e.reward != null && e.reward >= 1],
-  ["Reward below 1", (e) => e.reward != null && e.reward < 1],
+  ["Full reward", (e) => e.reward != null && e.succeeded],
+  ["Less than the full reward", (e) => e.reward != null && !e.succeeded],
   ...summary.flags.map(([flag]) => [`Flag: ${flag}`, (e) => e.flags.includes(flag)]),
   ...summary.agents.filter(([, sums]) => sums.blamed)
     .map(([name]) => [`Blamed: ${name}`, (e) => e.blame?.agent === name]),

@@ -14,19 +14,25 @@ class TaskNames:
     """Two benchmarks both count from 0, and many logs have no id for the task."""
 
     def __init__(self) -> None:
-        self._problems: dict[str, dict[str, int]] = collections.defaultdict(dict)
+        self._numbers: dict[str, int] = {}  # By a digest of what marks a task.
+        self._counts: collections.Counter[int] = collections.Counter()  # By name.
 
     def named(self, episode: Episode) -> Episode:
         has_id = "task" in episode.sources
         if not (name := episode.task or episode.prompt[:_NAME_LENGTH]):
             return episode
-        marks = [episode.problem or episode.prompt, episode.system * (not has_id)]
+        shared = [name, episode.system * (not has_id)]
         by_id_alone = has_id and episode.problem == episode.task
         # A field called `answer` may be the agent's own, which differs among trials.
         if not by_id_alone and episode.sources.get("gold") != "answer":
-            marks += episode.gold
-        known = self._problems[json_digest(name)[:16]]
-        number = known.setdefault(json_digest(marks)[:16], len(known) + 1)
+            shared += episode.gold
+        # The prompt may be a mere greeting, so it needs an id or a gold beside it.
+        prompt = episode.prompt * (has_id or bool(episode.gold) or not episode.problem)
+        texts = list(filter(None, [episode.problem, prompt])) or [""]
+        marks = [json_digest([*shared, text])[:16] for text in texts]
+        if not (number := max(self._numbers.get(mark, 0) for mark in marks)):
+            number = self._counts[hash(name)] = self._counts[hash(name)] + 1
+        self._numbers |= dict.fromkeys(marks, number)
         return dataclasses.replace(
             episode,
             task=name if number == 1 else f"{name} ({number})",

@@ -17,7 +17,7 @@ from credax.models import score
 from credax.tasks import read_questions
 from credax.tasks._records import read_records
 from credax.traces import Episode, Turn
-from credax.traces._layout import lay_out
+from credax.traces._layout import Tokenized
 from credax.traces._likelihood import _influence
 from credax.traces._model import Model
 from credax.traces._options import Options
@@ -75,7 +75,7 @@ def _cases(source: Path) -> Iterator[tuple[Episode, np.ndarray]]:
 
 def score_coalitions(model: Model, episode: Episode) -> dict[str, Any]:
     target = choose_target(episode, "question_and_gold")
-    layout = lay_out(episode, target, model.tokenizer, model.limit)
+    layout = Tokenized(episode, target, model.tokenizer, model.limit).lay_out()
     pairs = [
         (layout.context(np.flatnonzero(mask), reading.tail), reading.ids)
         for reading in layout.readings
@@ -87,7 +87,7 @@ def score_coalitions(model: Model, episode: Episode) -> dict[str, Any]:
     return {
         "gold": gold.tolist(),
         "question_and_gold": (gold + question).tolist(),
-        "influence": _influence(_LINKS, later, _SIZE),
+        "influence": _influence(_LINKS, later, list(range(_SIZE))),
     }
 
 

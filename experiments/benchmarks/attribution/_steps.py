@@ -16,17 +16,21 @@ MAX_TOKENS = 1536
 def measure(source: Path, count: int, stored: Path) -> dict[str, Any]:
     records = [x for _, x in read_records(source) if len(set(_good(x))) == 2][:count]
     credits = attribute(records, output=stored, method="loo", max_tokens=MAX_TOKENS)
-    rankings, labels, shortened = [], [], 0
+    rankings, labels, questions, shortened = [], [], [], 0
     for record, (episode, row) in zip(records, credits.with_episodes(), strict=True):
         turns = [turn for turn in row["turns"] if turn["scored"]]
+        good = np.array([_is_good(record, turn["message"]) for turn in turns])
+        if good.all() or not good.any():  # Some of its searches were not scored.
+            continue
         own = {"loo, gold": np.array([turn["credit"] for turn in turns])}
-        asked = dataclasses.replace(episode, task=record["question"])
+        scored = tuple(episode.turns[turn["index"]] for turn in turns)
+        asked = dataclasses.replace(episode, task=record["question"], turns=scored)
         rankings.append(own | _ranking.baselines(asked, len(turns)))
-        labels.append(np.array([_is_good(record, t["message"]) for t in turns]))
+        labels.append(good)
+        questions.append(record["query_index"])
         shortened += "shortened" in row["flags"]
-    questions = [record["query_index"] for record in records]
     return {
-        "episodes": len(records),
+        "episodes": len(rankings),
         "questions": len(set(questions)),
         "max_tokens": MAX_TOKENS,
         "shortened": shortened,
