@@ -20,6 +20,7 @@ setup(
     install_requires=[
         "absl-py>=2.1",
         "bm25s>=0.2",
+        "etils[epath]>=1.7",
         "filelock>=3.12",
         "flax>=0.12",
         "huggingface_hub>=1.0",
@@ -41,7 +42,10 @@ setup(
     ],
     extras_require={
         "cuda": ["jax[cuda12]"],
+        "gs": ["gcsfs"],
+        "s3": ["s3fs"],
         "tpu": ["jax[tpu]"],
+        "inspect": ["inspect_ai>=0.3.50"],
         "openai": ["openai>=1.50"],
         "parquet": ["pyarrow>=15"],
         "peers": ["captum", "torch==2.13.0", "trl"],

@@ -3,7 +3,8 @@
 import re
 
 from credax.traces._episode import Episode, Turn
-from credax.traces._readers._blocks import text_of
+from credax.traces._readers._blocks import text_of, written_call
+from credax.traces._readers._fields import parsed
 
 _TAG = re.compile(r"</?(search|answer|information|think)>|<\|begin_of_query\|>")
 # A block that is never closed ends where the agent takes up its own tags again.
@@ -11,6 +12,15 @@ _RESULTS = re.compile(
     r"(?:<information>|<\|begin_of_documents\|>|<tool_response>)(.*?)"
     r"(?:</information>|<\|end_of_documents\|>|</tool_response>"
     r"|(?=<(?:think|search|answer)>|<\|begin_of_query\|>)|\Z)",
+    re.DOTALL,
+)
+_NEXT_RESULT = re.compile(r"\s?</tool_response>\s*(?:user|tool)?\s*<tool_response>\s?")
+_CALL = re.compile(r"<(tool_call|tool)>((?:(?!<\1>).)*?)</\1>", re.DOTALL)
+# Qwen3-Coder's and GLM's templates write a call as XML.
+_XML_NAME = re.compile(r"<function=([^>]+)>|([\w.-]+)\s*(?:<arg_key>|\Z)")
+_XML_ARGUMENT = re.compile(
+    r"<(?:parameter=|arg_key>)([^<>]+)(?:>|</arg_key>\s*<arg_value>)"
+    r"(.*?)</(?:parameter|arg_value)>",
     re.DOTALL,
 )
 _CHATML_TURN = re.compile(r"<\|im_start\|>(system|user)\n(.*?)<\|im_end\|>", re.DOTALL)
@@ -25,21 +35,43 @@ def is_tagged(text: object) -> bool:
 
 def read_tagged(text: str, prompt: str) -> Episode:
     head, rollout = _split_prompt(text_of(text), prompt)
-    *searches, closing = _RESULTS.split(_MARKER.sub("", rollout))
-    turns = [
-        Turn(
-            agent="assistant", action=action.strip(), observation=x.strip(), calls=True
-        )
-        for action, x in zip(searches[::2], searches[1::2], strict=True)
-    ]
-    if closing := closing.strip():
-        turns.append(Turn(agent="assistant", action=closing))
     return Episode(
         kind="tagged",
         system=head.get("system", "").strip(),
         prompt=head.get("user", "").strip(),
-        turns=tuple(turns),
+        turns=tuple(tagged_turns(rollout)),
     )
+
+
+def tagged_turns(rollout: str) -> list[Turn]:
+    rollout = _NEXT_RESULT.sub("\n", _MARKER.sub("", rollout))
+    *searches, closing = map(str.strip, _RESULTS.split(rollout))
+    turns = [
+        Turn(agent="assistant", action=with_calls(action), observation=x, calls=True)
+        for action, x in zip(searches[::2], searches[1::2], strict=True)
+    ]
+    if closing:
+        action = with_calls(closing)
+        turns.append(Turn(agent="assistant", action=action, calls=action != closing))
+    return turns
+
+
+def with_calls(text: str) -> str:
+    """Each tagged call becomes `name(arguments)`. A malformed one stays as it is."""
+    return _CALL.sub(lambda match: call_in(match[2]) or match[0], text)
+
+
+def call_in(text: str) -> str:
+    """Empty unless the text is one call, in JSON or XML."""
+    if isinstance(call := parsed(text), dict) and isinstance(call.get("name"), str):
+        given = (
+            call[key] for key in ("arguments", "parameters", "args") if key in call
+        )
+        return written_call(call["name"], next(given, {}))
+    if not (name := _XML_NAME.match(text.strip())):
+        return ""
+    arguments = {key: value.strip() for key, value in _XML_ARGUMENT.findall(text)}
+    return written_call(name[1] or name[2], arguments)
 
 
 def _split_prompt(text: str, prompt: str) -> tuple[dict[str, str], str]:
