@@ -198,6 +198,7 @@ def verl(output, prompt=DECODED, **more):
     "row",
     [
         verl(f"{TAGGED_CALL}\nuser\n{TAGGED_RESULT}\nassistant\nshelf 4"),
+        verl(f"{TAGGED_CALL}{TAGGED_RESULT}shelf 4", f" {DECODED.strip()}"),
         verl(f"{TAGGED_CALL}user\n{TAGGED_RESULT}\nassistant\nshelf 4"),
         verl(f"{TAGGED_CALL}\ntool\n{RESULT}\nassistant\nshelf 4"),
         verl(

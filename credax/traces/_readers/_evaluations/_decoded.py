@@ -23,7 +23,8 @@ _LLAMA = _Template(
 )
 _CHATML = _Template(
     re.compile(
-        r"(?:system\n(.*?)\n)?user\n(.*)\n(?:assistant|model)\n(<think>.*)?", re.DOTALL
+        r"\s*(?:system\n(.*?)\n)?user\n(.*)\n(?:assistant|model)\s*(<think>.*)?",
+        re.DOTALL,
     ),
     re.compile(r"((?:^|(?<=>))(?:assistant|model)\n)", re.MULTILINE),
     # The newline after a turn that the model ended is not always there.
