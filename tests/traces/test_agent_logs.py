@@ -219,6 +219,8 @@ def test_a_file_of_openhands_events_must_hold_one_whole_run(read):
         read(EVENTS[4])
     with pytest.raises(ValueError, match="must hold one OpenHands run"):
         read(EVENTS, EVENTS)
+    with pytest.raises(ValueError, match="unknown source 'robot'"):
+        read([*EVENTS, acted(10, "run", "robot")])
 
 
 def test_the_openhands_sdks_events(read):

@@ -134,7 +134,7 @@ def _uncited(blocks: list[Any]) -> list[Any]:
     mended: list[Any] = []
     for is_text, run in itertools.groupby(blocks, lambda x: type_of(x) == "text"):
         alike = list(run)
-        mended += ["".join(x["text"] for x in alike)] if is_text else alike
+        mended += ["".join(x.get("text") or "" for x in alike)] if is_text else alike
     return mended
 
 

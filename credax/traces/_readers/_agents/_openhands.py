@@ -61,12 +61,15 @@ def _read_events(events: list[Record]) -> Episode:
 
 
 def _episode(events: list[Record]) -> Episode:
-    if not sdk.is_event(events[0]):
-        return read_session(classic.messages(events))
-    episode = read_session(x for event in events if (x := sdk.message(event)))
-    has_foreign = any(event["kind"] == "ACPToolCallEvent" for event in events)
-    notes = ("the calls of an agent run over ACP are not read",) * has_foreign
-    return dataclasses.replace(episode, notes=notes)
+    if sdk.is_event(events[0]):
+        episode = read_session(x for event in events if (x := sdk.message(event)))
+        note = "the calls of an agent run over ACP are not read"
+        applies = any(event["kind"] == "ACPToolCallEvent" for event in events)
+    else:
+        episode = read_session(classic.messages(events))
+        note = "commands that the user ran are not turns"
+        applies = any(map(classic.is_by_hand, events))
+    return dataclasses.replace(episode, notes=(note,) * applies)
 
 
 OPENHANDS_EVENTS = Format(

@@ -1,12 +1,13 @@
 """OpenHands' events before its SDK, each an action or an observation, as messages."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from credax._options import InputError
 from credax.traces._readers._blocks import thought
 from credax.traces._readers._fields import follow
 from credax.traces._readers._format import Record
 
+_SOURCES = {"agent": "assistant", "user": "user", "environment": "user"}
 _BOOKKEEPING = (
     *("null", "change_agent_state", "agent_state_changed", "recall", "loop_recovery"),
     *("condensation", "condensation_request", "condense", "initialize"),
@@ -30,23 +31,32 @@ def is_event(record: Record) -> bool:
 def messages(events: list[Record]) -> Iterator[Record]:
     if all(isinstance(x.get("id"), int) and x["id"] >= 0 for x in events):
         events = sorted(events, key=lambda event: event["id"])
-    calls: set[Any] = set()
+    has_called = False
+    by_hand = {x.get("id") for x in events if is_by_hand(x)} - {None}
     for event in events:
         kind, cause = event.get("action") or event["observation"], event.get("cause")
-        is_agents = event.get("source", "agent") == "agent"
         if kind in _BOOKKEEPING:
             continue
+        if (source := event.get("source") or "agent") not in _SOURCES:
+            raise InputError(
+                f"an OpenHands event has the unknown source {source!r:.40}"
+            )
         if "action" not in event:
-            # An error has no cause, and a command that the user ran is not among calls.
-            if cause in calls or (calls and cause is None):
+            if has_called and cause not in by_hand:
                 text = event["content"] or follow(event, "extras.outputs") or ""
                 yield {"role": "tool", "content": text, "tool_call_id": str(cause)}
         elif kind in ("system", "message"):
-            role = kind if kind == "system" else "assistant" if is_agents else "user"
+            role = kind if kind == "system" else _SOURCES[source]
             yield {"role": role, "content": event["args"].get("content")}
-        elif is_agents:
-            calls.add(event.get("id"))
+        elif source == "agent":
+            has_called = True
             yield _call(event)
+
+
+def is_by_hand(event: Record) -> bool:
+    """Whether it is a command that the user ran, and not the agent."""
+    is_command = event.get("action") not in (None, "message", "finish", *_BOOKKEEPING)
+    return is_command and event.get("source") == "user"
 
 
 def _call(event: Record) -> Record:
