@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.experimental.multihost_utils import broadcast_one_to_all
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 
 from credax._devices import device_count, whole
 from credax._options import InputError
@@ -41,6 +41,14 @@ def once(function: Callable[..., T], *arguments: Any) -> T:
     if error:
         raise error
     return jax.tree.map(_on_device, result)
+
+
+def largest(*values: int) -> list[int]:
+    """Of each value, over all processes."""
+    if jax.process_count() == 1:
+        return list(values)
+    with jax.set_mesh(None):
+        return process_allgather(np.array(values, np.int32)).max(0).tolist()
 
 
 def local_copy(tree: T) -> T:

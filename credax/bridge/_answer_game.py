@@ -1,7 +1,6 @@
 """Counterfactual token sequences for a flat batch, scored by any model."""
 
 import itertools
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,7 +38,7 @@ class AnswerGame:
         eligible: The players, shape `[B, G, T]`; by default `layout.observed`. Other
             turns stay in every context.
         answered: The turn at which the context stops, shape `[B, G, T]`; by default the
-            last, unless an observation follows it.
+            last, unless an observation follows it and it does not hold the answer.
 
     Attributes:
         eligible: The players, shape `[B, G, T]`.
@@ -85,11 +84,12 @@ class AnswerGame:
         if answered is None:
             answered = last(layout.turn_mask) & ~layout.observed
             if layout.turn_mask.any() and not answered.any():
-                warnings.warn(
+                raise InputError(
                     "no episode seems to answer, since tokens follow every last "
-                    "action; if they are only a chat template's, pass answered=",
-                    stacklevel=2,
+                    "action; pass answered=, so that no context holds an answer"
                 )
+            states_it = layout.group(self._ends_in_answer(layout, responses))
+            answered |= last(layout.turn_mask) & states_it[..., None]
         shown = layout.turn_mask & (
             as_mask("answered", answered, shape).cumsum(-1) == 0
         )
@@ -144,6 +144,15 @@ class AnswerGame:
             )
             worth[wanted] = (np.asarray(sums) / list(map(len, targets)))[indices]
         return jnp.asarray(worth)
+
+    def _ends_in_answer(self, layout: Layout, responses: Any) -> list[bool]:
+        """Whether each row's last action holds the answer's ids."""
+        return [
+            any(tuple(ids[i : i + len(answer)]) == answer for i in range(len(ids)))
+            for ids, answer in zip(
+                layout._last_actions(responses), self._answers, strict=True
+            )
+        ]
 
     def _pair(self, episode: tuple[int, int], keep: np.ndarray) -> tuple[Ids, Ids]:
         """The context and the target of one coalition."""

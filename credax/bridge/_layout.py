@@ -1,6 +1,5 @@
 """Where each row and token of a flat batch lies among groups and turns."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Sized
 from typing import Any
 
@@ -159,14 +158,18 @@ class Layout:
             for ids, real, turn in rows
         ]
 
+    def _last_actions(self, responses: Any) -> list[list[int]]:
+        final = self._acted & (self._turn == self._turn.max(-1, keepdims=True))
+        rows = zip(as_numpy("responses", responses), final, strict=True)
+        return [ids[chosen].tolist() for ids, chosen in rows]
+
     def _counted(self, rewards: np.ndarray) -> np.ndarray:
         present = self._acted | np.isfinite(rewards)
         lost = ~self._paid & present & (rewards != 0)
         if (rows := lost.any(-1) & self._played[:, 0]).any():
-            warnings.warn(
-                f"row {rows.argmax()} has a reward where response_mask is 0, which is "
-                "ignored; it counts only after an action, and inside a token_mask",
-                stacklevel=3,
+            raise InputError(
+                f"row {rows.argmax()} has a reward where response_mask is 0, which no "
+                "turn would get; one counts only after an action, in a token_mask"
             )
         return np.where(self._paid & present, rewards, 0)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from credax._options import InputError
 from credax.bridge._layout import Layout
+from credax.bridge._verl_checks import check_batch
 from credax.credit import dr_grpo_advantages, grpo_advantages, rloo_advantages
 
 _EPISODE_RULES = (dr_grpo_advantages, grpo_advantages, rloo_advantages)
@@ -19,12 +20,13 @@ def verl_estimator(
     """Wraps a turn-level rule for verl's `register_adv_est`.
 
     verl tells an estimator nothing of its padding. So, as in its own GRPO, a reward
-    counts wherever it lies: it goes to the latest turn that had started.
+    counts wherever it lies: it goes to the latest turn that had started. Token
+    rejection, and rollouts of several rows, are refused.
 
     Args:
         rule: Maps turn rewards and the turn mask, `[B, G, T]` each, to advantages of
             shape `[B, G, T]` or `[B, G]`. Bind its options with `functools.partial`;
-            verl's config, `algorithm.gamma` included, is not read.
+            none is taken from verl's config, not even `algorithm.gamma`.
         max_turns: As for `Layout`.
 
     Returns:
@@ -45,10 +47,15 @@ def verl_estimator(
         )
 
     def estimator(
-        token_level_rewards: Any, response_mask: Any, index: Any = None, **unused: Any
+        token_level_rewards: Any,
+        response_mask: Any,
+        index: Any = None,
+        config: Any = None,
+        **unused: Any,
     ) -> tuple[Any, Any]:
         if index is None:
             raise InputError("the batch has no uid, so its groups are unknown")
+        check_batch(config)
         everywhere = np.ones(np.shape(response_mask), bool)
         layout = Layout(response_mask, index, everywhere, max_turns=max_turns)
         rewards = layout.turn_rewards(token_level_rewards)

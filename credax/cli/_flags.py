@@ -6,6 +6,7 @@ from typing import Any
 
 from absl import flags
 
+from credax._environment import local_path
 from credax._options import InputError
 
 _DEFINERS: dict[type, Any] = {
@@ -25,7 +26,7 @@ def define(
 
 def writable(name: str) -> Path:
     """Fails now, and not after minutes of work."""
-    path = Path(name).expanduser()
+    path = local_path(name)
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file")

@@ -1,13 +1,16 @@
 """The commands and their flags."""
 
 import dataclasses
+import errno
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import huggingface_hub.utils
+import jax
 from absl import flags
 
 import credax
@@ -21,6 +24,14 @@ from credax.cli._plot import save_plot
 from credax.training import load_run, train
 from credax.training._experiment import Experiment
 from credax.training._storage._workdir import Workdir
+
+_MAKE_ROOM = "; make room on the disk, and run the same command to carry on"
+_EXHAUSTED = re.compile("RESOURCE_EXHAUSTED|Out of memory")
+_OUT_OF_MEMORY = (
+    "out of memory ({}); close other programs, or lower micro_batch_size or "
+    "eval.batch_size, or set model.remat, and run again to carry on. A new run can "
+    "also set model.lora_rank or have shorter episodes; attribute has --max_tokens"
+)
 
 Overrides = dict[str, Any]
 
@@ -38,6 +49,12 @@ def _train_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_bool(
         "print_config", False, "Print the config instead of training.", values
     )
+    flags.DEFINE_bool(
+        "accept_changed_code",
+        False,
+        "Resume although your reward, tools or method were edited.",
+        values,
+    )
     _distributed.define_flags(values)
 
 
@@ -52,7 +69,12 @@ def _train(values: flags.FlagValues, overrides: Overrides) -> None:
         experiment.settle_dtype()
         print(json.dumps(dataclasses.asdict(experiment.config), indent=2))
         return
-    run = train(config, values.workdir, cache_dir=values.cache_dir)
+    run = train(
+        config,
+        values.workdir,
+        cache_dir=values.cache_dir,
+        accept_changed_code=values.accept_changed_code,
+    )
     trajectory, credit = run.explain()
     if not is_first():
         return
@@ -154,11 +176,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (InputError, flags.Error, OSError) as error:
-        print("credax:", " ".join(str(error).split()), file=sys.stderr)
-        sys.exit(2)
+        is_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        _fail(f"{error}{_MAKE_ROOM * is_full}")
+    except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
+        if not (isinstance(error, MemoryError) or _EXHAUSTED.search(str(error))):
+            raise
+        _fail(_OUT_OF_MEMORY.format(str(error).partition("\n")[0][:120]))
     except KeyboardInterrupt:
         print("credax: interrupted; what was checkpointed is kept", file=sys.stderr)
         sys.exit(130)
+
+
+def _fail(message: str) -> NoReturn:
+    print("credax:", " ".join(message.split()), file=sys.stderr)
+    sys.exit(2)
 
 
 def _dispatch(arguments: list[str]) -> None:

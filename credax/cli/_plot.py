@@ -1,5 +1,7 @@
 """The picture that a training run ends with."""
 
+import io
+import itertools
 import textwrap
 from pathlib import Path
 
@@ -12,9 +14,14 @@ from credax.methods import Credit
 from credax.training import Run
 from credax.trajectory import Trajectory
 
+_TITLE = "credax run summary"
+
 
 def save_plot(run: Run, trajectory: Trajectory, credit: Credit) -> Path:
-    """Draws the learning curve beside one episode's credit, in the work folder."""
+    """Draws the learning curve beside one episode's credit, in the work folder.
+
+    It replaces no picture but its own.
+    """
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     curve, bars = figure.subplots(1, 2, width_ratios=(3, 2))
 
@@ -50,6 +57,14 @@ def save_plot(run: Run, trajectory: Trajectory, credit: Credit) -> Path:
 
     for axes in (curve, bars):
         axes.spines[["top", "right"]].set_visible(False)
-    path = run.workdir / "summary.png"
-    figure.savefig(path, dpi=120)
+    names = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    path = next(filter(_is_free, (run.workdir / f"summary{x}.png" for x in names)))
+    figure.savefig(picture := io.BytesIO(), dpi=120, metadata={"Title": _TITLE})
+    path.write_bytes(picture.getvalue())
     return path
+
+
+def _is_free(path: Path) -> bool:
+    return not path.exists() or (
+        path.is_file() and _TITLE.encode() in path.read_bytes()
+    )

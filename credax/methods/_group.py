@@ -1,7 +1,7 @@
 """Baselines that give every turn of an episode the same advantage."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 
@@ -31,7 +31,9 @@ class GRPO(Method):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class DrGRPO(Method):
-    """Subtracts the group's mean. The paper pairs it with `constant` aggregation."""
+    """Subtracts the group's mean; see `credax.dr_grpo_advantages`."""
+
+    paper_loss: ClassVar = {"aggregation": "constant"}
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory

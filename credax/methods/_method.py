@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -78,11 +79,14 @@ class Method(abc.ABC):
             forks or replays.
         needs_score_head: Whether the config must set `model.score_head`.
         min_group_size: The smallest group that gives a signal.
+        paper_loss: Its `loss.aggregation` and `loss.ratio`, where a config sets none.
     """
 
     needs: ClassVar[frozenset[str]] = frozenset()
     needs_score_head: ClassVar[bool] = False
     min_group_size: ClassVar[int] = 2
+    paper_loss: ClassVar[Mapping[str, str]] = {}
+    _has_critic: ClassVar[bool] = False  # Whose rate is the option `learning_rate`.
     _facts: ClassVar[tuple[str, ...]] = ()  # What the task's `info` must have.
     # False refuses `loss.kl_reward_weight`, which charges only the played rewards.
     _takes_kl_reward: ClassVar[bool] = True

@@ -24,9 +24,10 @@ class PPO(Method):
     Attributes:
         gamma: The discount per turn.
         lam: From 0, which trusts the critic, to 1, which sums the rewards.
-        learning_rate: The critic's. A pretrained model wants about 1e-5.
+        learning_rate: The critic's. A config lowers its default for a pretrained model.
     """
 
+    _has_critic: ClassVar[bool] = True
     min_group_size: ClassVar[int] = 1
 
     gamma: float = 1.0

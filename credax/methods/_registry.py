@@ -61,7 +61,7 @@ class Shuffled(Method):
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in ("needs", "min_group_size", "_takes_kl_reward"):
+        for name in ("needs", "min_group_size", "paper_loss", "_takes_kl_reward"):
             object.__setattr__(self, name, getattr(self._inner, name))
         if not self._inner._uses_advantages:
             raise InputError(

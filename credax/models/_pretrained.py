@@ -20,6 +20,11 @@ from credax._options import InputError
 from credax.models._config import TransformerConfig
 from credax.models._hf_config import from_hf, to_hf
 from credax.models._lora import merge_lora
+from credax.models._reply_ends import (
+    GENERATION_CONFIG,
+    generation_config,
+    read_generation_config,
+)
 from credax.models._transformer import Transformer
 
 Tokenizer = Any  # A `transformers` tokenizer; importing that package takes seconds.
@@ -69,6 +74,8 @@ def save_pretrained(
     safetensors.numpy.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     if tokenizer is not None:
         tokenizer.save_pretrained(folder)
+        generation = json.dumps(generation_config(tokenizer), indent=2)
+        (folder / GENERATION_CONFIG).write_text(generation + "\n")
     (folder / "config.json").write_text(json.dumps(hf, indent=2) + "\n")
 
 
@@ -91,9 +98,12 @@ def load_tokenizer(name_or_folder: str | os.PathLike[str]) -> Tokenizer | None:
     import transformers
 
     try:
-        return transformers.AutoTokenizer.from_pretrained(folder)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read the tokenizer in {folder}: {error}") from error
+    # Tasks and exports are given the tokenizer alone.
+    tokenizer.generation_config = read_generation_config(folder)
+    return tokenizer
 
 
 def word_tokenizer(vocabulary: Sequence[str]) -> Tokenizer:

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from credax._options import InputError
 from credax.models._pretrained import Tokenizer
+from credax.models._reply_ends import end_ids
 
 STOPPED = -1
 
@@ -31,7 +32,7 @@ class StopRule(NamedTuple):
 
     @classmethod
     def at_strings(cls, strings: Sequence[str], tokenizer: Tokenizer) -> Self:
-        """Stops at end-of-sequence, or once the text holds one of `strings`.
+        """Stops at any token that ends a reply, or once the text holds a `string`.
 
         A string is found however it is cut into tokens, also when it starts or ends
         inside one. It must be ASCII without spaces: a token decoded alone shows other
@@ -51,8 +52,7 @@ class StopRule(NamedTuple):
         for place in range(lengths.max()):
             ids = np.flatnonzero(lengths > place)
             transitions[:, ids] = by_byte[transitions[:, ids], table[ids, place]]
-        if tokenizer.eos_token_id is not None:
-            transitions[:, tokenizer.eos_token_id] = STOPPED
+        transitions[:, end_ids(tokenizer)] = STOPPED
         return cls(transitions)
 
 

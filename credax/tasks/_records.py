@@ -1,5 +1,6 @@
-"""Reads the records of a JSON, JSON Lines or Parquet file."""
+"""Reads the records of a JSON, JSON Lines, Parquet, CSV or TSV file."""
 
+import contextlib
 import gzip
 import json
 import os
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 from credax._environment import import_extra
 from credax._options import InputError
+from credax.tasks._sheets import SHEET_SUFFIXES, read_sheet
 
 _PARQUET_ROWS = 256
 _SPACE = re.compile(r"\s*")
@@ -32,7 +34,13 @@ def read_files(
 def read_each(
     path: str | os.PathLike[str], convert: Callable[[dict[str, Any]], T], kind: str
 ) -> list[T]:
-    """Converts every record. An error names the place of the first bad one."""
+    return [item for _, item in read_placed(path, convert, kind)]
+
+
+def read_placed(
+    path: str | os.PathLike[str], convert: Callable[[dict[str, Any]], T], kind: str
+) -> list[tuple[str, T]]:
+    """Converts every record, and gives its place. An error names the first bad one."""
     items = []
     for place, record in read_records(path):
         if isinstance(record, InputError):
@@ -40,7 +48,7 @@ def read_each(
         try:
             if not isinstance(record, dict):
                 raise InputError(f"a record must be a JSON object, got {record!r:.40}")
-            items.append(convert(record))
+            items.append((place, convert(record)))
         except InputError as error:
             raise InputError(f"{place}: {error}") from error
     if not items:
@@ -56,6 +64,14 @@ def as_text(value: Any, name: str) -> str:
     return whole_characters(text)
 
 
+def parsed(value: Any) -> Any:
+    """Columns and attributes often hold JSON as a string."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with contextlib.suppress(ValueError):
+            return json.loads(value)
+    return value
+
+
 def whole_characters(text: str) -> str:
     """Scraped JSON can hold half an emoji, which no tokenizer accepts."""
     return text.encode(errors="replace").decode()
@@ -69,7 +85,7 @@ def read_records(
 ) -> Iterator[tuple[str, Any]]:
     """Yields each record with its place, such as `dev.json, line 3`, as it reads.
 
-    Unless its name ends in `.parquet`, the file is a series of JSON values, and an
+    Unless its name shows it to be a table, the file is a series of JSON values, and an
     array stands for its items, unless it `is_record`. That covers one array, JSON
     Lines, and several such files joined together. What cannot be read is yielded as an
     `InputError` that names its place.
@@ -78,6 +94,9 @@ def read_records(
     try:
         if file.suffix.lower() == ".parquet":
             yield from ((f"{path}, row {n}", x) for n, x in enumerate(_rows(file), 1))
+            return
+        if file.suffix.lower() in SHEET_SUFFIXES:
+            yield from ((f"{path}, line {n}", x) for n, x in read_sheet(file))
             return
         for line, data in _pieces(file, max_bytes):
             yield from _salvage(data, str(path), line, is_record)

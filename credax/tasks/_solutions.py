@@ -11,7 +11,7 @@ import numpy as np
 
 from credax._hashing import json_digest
 from credax._options import InputError
-from credax.tasks._records import as_text, read_each, read_files
+from credax.tasks._records import as_text, read_each, read_files, read_placed
 from credax.tasks._task import Spec, Step, Task
 from credax.tasks._text import TextTask
 from credax.trajectory import Tokens
@@ -71,6 +71,15 @@ class Solutions(TextTask):
     @property
     def fingerprint(self) -> str:
         return json_digest([self._pool, self._eval_pool])
+
+    @property
+    def _prompt_lengths(self) -> list[tuple[int, str]]:
+        return [
+            (sum(map(len, self._encoded(solution))), place)
+            for file in (*self.train_files, *self.eval_files)
+            for place, solutions in read_placed(file, _solutions, "solutions")
+            for solution in solutions
+        ]
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
         prompt = self.encode_chat(self._pool[int(problem)].problem)

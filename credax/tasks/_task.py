@@ -173,6 +173,21 @@ class Task(abc.ABC):
         """How a user might give the task what it does not provide."""
         return {}
 
+    @property
+    def _functions(self) -> dict[str, Callable[..., Any]]:
+        """The user's own, by what a message calls them."""
+        return {}
+
+    @property
+    def _prompt_lengths(self) -> list[tuple[int, str]]:
+        """Of prompts that are read from files: tokens, and the file and line."""
+        return []
+
+    @property
+    def _is_split_stable(self) -> bool:
+        """Whether an edit of the data leaves what was trained on out of `held_out`."""
+        return True
+
     def _lacks(self, needs: Collection[str]) -> str:
         """Ends the message "... needs a task with"."""
         advice = "".join(

@@ -13,6 +13,7 @@ import numpy as np
 
 from credax._processes import once
 from credax.models._pretrained import Tokenizer
+from credax.models._reply_ends import end_ids
 from credax.tasks._recording import Recording
 from credax.tasks._task import Task
 
@@ -67,6 +68,10 @@ class TextTask(Task):
             return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
 
         return functools.partial(once, run, active)
+
+    @functools.cached_property
+    def _end_ids(self) -> list[int]:
+        return end_ids(self.tokenizer)
 
     @functools.cached_property
     def _recording(self) -> Recording:

@@ -11,6 +11,7 @@ from typing import Any
 
 import filelock
 
+from credax._environment import local_path
 from credax._options import InputError, check_range
 from credax.traces._advantages import choose_rule
 from credax.traces._blame import Blame
@@ -128,7 +129,7 @@ class _Job:
             yield dataclasses.replace(episode, max_reward=scale)
 
     def output(self, name: str | os.PathLike[str]) -> Output:
-        path = Path(name).expanduser()
+        path = local_path(name)
         if path.is_dir():
             raise InputError(f"{path} is a folder; name a file")
         for source in paths_of(self._source):

@@ -6,9 +6,9 @@ import itertools
 import os
 import statistics
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
+from credax._environment import local_path
 from credax.traces._episode import Episode
 from credax.traces._output import Output
 from credax.traces._report import check_replaceable, page
@@ -96,7 +96,7 @@ class Credits:
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
         """Writes one HTML file, which needs nothing else. It replaces only a report."""
-        check_replaceable(file := Path(path).expanduser())
+        check_replaceable(file := local_path(path))
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page(self.with_episodes(), self.summary()), encoding="utf-8")
 

@@ -1,11 +1,11 @@
 """Every option of a training run, with its default. `docs/config.md` explains them.
 
-A stored config that lacks a field is read with the default, so a new field's default
-must keep the behaviour from before it existed.
+A default that changes needs an entry in `_storage/_migration.py`.
 """
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 from credax._options import InputError, check_choice, check_fields, check_range
 from credax.losses._aggregation import AGGREGATIONS
@@ -62,7 +62,7 @@ class ModelConfig:
 class OptimizerConfig:
     """AdamW after clipping. The schedule's horizon is apart from the run's length."""
 
-    learning_rate: float = 3e-4
+    learning_rate: float | None = None  # By default as suits the model.
     warmup_steps: int = 10
     decay_steps: int = 0
     final_fraction: float = 0.1
@@ -71,7 +71,7 @@ class OptimizerConfig:
 
     def __post_init__(self) -> None:
         for name in ("learning_rate", "weight_decay", "final_fraction"):
-            check_range(f"optimizer.{name}", getattr(self, name), 0, 1)
+            check_range(f"optimizer.{name}", getattr(self, name) or 0, 0, 1)
         check_fields(self, "optimizer.", warmup_steps=0, decay_steps=0)
         check_range("optimizer.max_grad_norm", self.max_grad_norm, 0, strict=True)
 
@@ -80,11 +80,11 @@ class OptimizerConfig:
 class LossConfig:
     """The clipped surrogate, and what is added to it."""
 
-    aggregation: str = "token_mean"
+    aggregation: str = AUTO
     clip_low: float = 0.2
     clip_high: float = 0.2
     dual_clip: float | None = None
-    ratio: str = "token"
+    ratio: str = AUTO
     kl_weight: float = 0.05
     kl_estimator: str = "k3"
     kl_times_ratio: bool = False
@@ -92,14 +92,20 @@ class LossConfig:
     entropy_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        check_choice("loss.aggregation", self.aggregation, AGGREGATIONS)
+        check_choice("loss.aggregation", self.aggregation, (AUTO, *AGGREGATIONS))
         check_choice("loss.kl_estimator", self.kl_estimator, KL_ESTIMATORS)
-        check_choice("loss.ratio", self.ratio, RATIOS)
+        check_choice("loss.ratio", self.ratio, (AUTO, *RATIOS))
         check_range("loss.clip_low", self.clip_low, 0, 1)
         check_fields(self, "loss.", clip_high=0, entropy_weight=0)
         check_fields(self, "loss.", kl_weight=0, kl_reward_weight=0)
         if self.dual_clip is not None:
             check_range("loss.dual_clip", self.dual_clip, 1, strict=True)
+
+    def settled(self, paper: Mapping[str, str] | None = None) -> Self:
+        """What is `auto` becomes as the method's `paper` has it, or else the usual."""
+        chosen = {"aggregation": "token_mean", "ratio": "token", **(paper or {})}
+        unset: Any = {k: x for k, x in chosen.items() if getattr(self, k) == AUTO}
+        return dataclasses.replace(self, **unset)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,7 +135,7 @@ class WarmStartConfig:
     batch_size: int = 64
     checkpoint_every: int = 500
     weights: str = ""
-    optimizer: OptimizerConfig = OptimizerConfig(learning_rate=3e-3, warmup_steps=50)
+    optimizer: OptimizerConfig = OptimizerConfig(warmup_steps=50)
 
     def __post_init__(self) -> None:
         check_fields(self, "warm_start.", steps=0, batch_size=1, checkpoint_every=1)
@@ -178,6 +184,7 @@ class Config:
     epochs: int = 1
     temperature: float = 1.0
     checkpoint_every: int = 50
+    checkpoint_minutes: float = 15.0
     model: ModelConfig = ModelConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     loss: LossConfig = LossConfig()
@@ -189,7 +196,7 @@ class Config:
     def __post_init__(self) -> None:
         check_range("seed", self.seed, 0, 2**31 - 1)
         check_fields(self, steps=0, batch_size=1, group_size=1, micro_batch_size=0)
-        check_fields(self, epochs=1, checkpoint_every=1)
+        check_fields(self, epochs=1, checkpoint_every=1, checkpoint_minutes=0)
         check_range("temperature", self.temperature, 0, strict=True)
         batches = {"batch_size * group_size": self.batch_size * self.group_size}
         if self.warm_start.steps:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from credax._code import code_digest, is_built_in
 from credax._functions import with_names
 from credax._options import (
     InputError,
@@ -42,6 +43,7 @@ from credax.tasks import (
     Tools,
 )
 from credax.training._config import AUTO, Config, RolesConfig
+from credax.training._defaults import with_critic_rate, with_rates
 from credax.training._memory import Footprint, check_memory, footprint, is_large
 from credax.training._mesh import check_mesh, on_mesh
 from credax.training._model import for_device, load_model, new_shape
@@ -86,13 +88,13 @@ class Experiment:
             config, task_options=with_names(config.task_options)
         )
         # The round trip checks the types in a config that was built in Python.
-        self.config = from_mapping(Config, dataclasses.asdict(config))
+        self.config = with_rates(from_mapping(Config, dataclasses.asdict(config)))
 
     @functools.cached_property
     def method(self) -> Method:
-        return make_method(
-            self.config.method, self.config.method_options, "method_options."
-        )
+        name, given = self.config.method, self.config.method_options
+        options = with_critic_rate(name, given, self.config.model)
+        return make_method(name, options, "method_options.")
 
     @functools.cached_property
     def weigher(self) -> Method | None:
@@ -185,11 +187,6 @@ class Experiment:
                 f"{config.method} scores answers with one model; leave roles.own and "
                 "roles.frozen empty"
             )
-        if config.loss.kl_reward_weight and not method._takes_kl_reward:
-            raise InputError(
-                f"{config.method} credits the task's own reward, which "
-                "loss.kl_reward_weight would not reach; use loss.kl_weight"
-            )
         if config.eval.agents and not task.can_fork:
             raise InputError(f"eval.agents needs a task with {task._lacks({'fork'})}")
         if config.warm_start.steps and "demonstrate" not in task.provides:
@@ -209,12 +206,16 @@ class Experiment:
             raise InputError(
                 f"task {config.task} has {spec.max_length} positions and "
                 f"{spec.vocab_size} token ids, but {config.model.pretrained} has "
-                f"{shape.max_positions} and {shape.vocab_size}"
+                f"{shape.max_positions} and {shape.vocab_size}{_longest(task)}"
             )
         check_mesh(config)
-        check_memory(self.footprint())
+        try:
+            check_memory(self.footprint())
+        except InputError as error:
+            raise InputError(f"{error}{_longest(task)}") from error
         self.config = dataclasses.replace(
             config,
+            loss=config.loss.settled(method.paper_loss),
             task_options=_options(task),
             method_options=_options(method),
             judge_options=_options(judge),
@@ -227,6 +228,14 @@ class Experiment:
         except InputError as error:
             fitting = ", ".join(methods_that_fit(task, judge))
             raise InputError(f"{error}; methods that fit: {fitting}") from error
+
+    @functools.cached_property
+    def code(self) -> dict[str, str]:
+        """A digest of each function and class that the user brings."""
+        method = getattr(self.method, "_inner", self.method)  # Of a control.
+        parts = {"the method": method, "the task": self.task, "the judge": self.judge}
+        own = {k: type(x) for k, x in parts.items() if not is_built_in(type(x))}
+        return {k: code_digest(x) for k, x in (own | self.task._functions).items()}
 
     @property
     def asks_judge(self) -> bool:
@@ -300,12 +309,29 @@ def _check_update(config: Config, method: Method) -> None:
         )
     if not method._uses_advantages and config.roles != RolesConfig():
         raise InputError(f"{name} trains one model for all roles; leave roles unset")
+    if config.loss.kl_reward_weight and method._has_loss:
+        raise InputError(
+            f"{name} has a loss of its own, which loss.kl_reward_weight would not reach"
+        )
+    if config.loss.kl_reward_weight and not method._takes_kl_reward:
+        raise InputError(
+            f"{name} credits the task's own reward, which loss.kl_reward_weight would "
+            "not reach; use loss.kl_weight"
+        )
     if method._estimates_gradient and model.freeze_embeddings:
         raise InputError(
             f"{name} moves all weights or LoRA's; unset model.freeze_embeddings"
         )
     if method._estimates_gradient and config.epochs > 1:
         raise InputError(f"{name} takes one step for each batch; set epochs=1")
+
+
+def _longest(task: Task) -> str:
+    """Every episode has room for the longest prompt, so one record can be the cause."""
+    if not (prompts := task._prompt_lengths):
+        return ""
+    length, place = max(prompts)
+    return f"; the longest prompt has {length:,} tokens ({place})"
 
 
 def _options(instance: Any) -> dict[str, Any]:

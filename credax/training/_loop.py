@@ -9,7 +9,6 @@ import jax
 
 from credax._compilation import keep_compiled_programs
 from credax._devices import device_bytes
-from credax._options import InputError
 from credax._processes import is_first, once
 from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
@@ -17,12 +16,14 @@ from credax.rollout._policy import policy_of
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
+from credax.training._interruption import Guard
 from credax.training._mesh import on_mesh
 from credax.training._pool import PoolFilter
 from credax.training._progress import Progress
 from credax.training._run import Run
 from credax.training._storage._checkpoints import Checkpoints, shapes_of
 from credax.training._storage._metrics import MetricsLog
+from credax.training._storage._migration import with_values
 from credax.training._storage._workdir import Workdir, default_workdir
 from credax.training._update._optimizer import check_progress
 from credax.training._update._state import TrainState, init_method, keeps_reference
@@ -35,38 +36,38 @@ def train(
     workdir: str | os.PathLike[str] | None = None,
     *,
     cache_dir: str | os.PathLike[str] | None = None,
+    accept_changed_code: bool = False,
     quiet: bool = False,
 ) -> Run:
     """Trains a policy, or carries on with the run that `workdir` holds.
 
+    An error, Ctrl-C or SIGTERM first checkpoints the last finished update. SIGTERM then
+    raises `SystemExit`.
+
     Args:
-        config: What to train. Only `steps`, `checkpoint_every`, `mesh`, how servers
-            are reached and what changes only speed or memory may differ from the config
-            of a run that is resumed.
+        config: What to train. Only `steps`, and what changes only speed, memory,
+            patience or how servers are reached, may differ from the config of a run
+            that is resumed.
         workdir: For the config, metrics and checkpoints; by default a folder under
-            `runs/` that is named after the config.
+            `runs/` that is named after the config. It may be in a bucket.
         cache_dir: Where warm starts and compiled programs are shared between runs; by
             default `$CREDAX_CACHE`, or else `~/.cache/credax`.
+        accept_changed_code: Whether to resume although a reward, a tool, or a method,
+            task or judge of your own was edited. `run.json` records it.
         quiet: Whether to hide progress.
 
     Raises:
         ValueError: Before any long work, if the config, data or folder is wrong.
     """
-    experiment = Experiment(config)
-    experiment.check()
+    experiment, folder = _prepare(config, workdir)
     config, progress = experiment.config, Progress(quiet or not is_first())
-    defaults = experiment.with_default_options()
     with on_mesh(config.mesh), contextlib.ExitStack() as held:
-        if workdir is None:
-            workdir = once(lambda: default_workdir(config, defaults))
-        folder = Workdir(workdir)
-        folder.check_config(config, defaults)
-        experiment.settle_dtype(folder.dtype)
-        config, cache = experiment.config, cache_folder(cache_dir, config.warm_start)
+        cache = cache_folder(cache_dir, config.warm_start)
         keep_compiled_programs(cache)
         experiment.connect()
         backbone, params = experiment.load_model()
-        done = _claim(folder, experiment, backbone, held)
+        held.enter_context(folder.opened(cache, to_write=True))
+        done = _claim(folder, experiment, backbone, accept_changed_code)
         progress.say(f"training {config.method} on {config.task} in {folder.path}")
         if config.judge != "exact" and not experiment.asks_judge:
             progress.say(f"with these options {config.method} asks no judge")
@@ -76,44 +77,64 @@ def train(
             next_step = 0 if done is None else done + 1
             log = MetricsLog(folder.metrics, folder.tensorboard, next_step)
             held.enter_context(log)
-        loop = _Loop(experiment, backbone, params, checkpoints, log, progress)
+        guard = held.enter_context(Guard(config.checkpoint_minutes))
+        loop = _Loop(
+            experiment, backbone, params, folder, checkpoints, log, progress, guard
+        )
         del params  # Under full fine-tuning, a whole copy of the model.
         if done is None:
             loop.begin(cache)
         else:
             loop.resume(done, once(lambda: folder.has_evaluated(done)))
-        try:
-            loop.finish_step()
-            for _ in progress.track("updates", loop.step, config.steps):
-                loop.advance()
-                loop.finish_step()
-        except InputError as error:
-            loop.save()
-            raise InputError(f"{error}; step {loop.step} is checkpointed") from error
-    return Run(experiment, folder, config.steps, backbone, loop.state)
+        loop.run()
+        return Run(experiment, folder, config.steps, backbone, loop.state)
+
+
+def _prepare(
+    config: Config, workdir: str | os.PathLike[str] | None
+) -> tuple[Experiment, Workdir]:
+    """The config, completed as it was when the folder's run began."""
+
+    def checked(config: Config) -> Experiment:
+        experiment = Experiment(config)
+        experiment.check()
+        return experiment
+
+    first = None
+    if workdir is None:
+        first = checked(config)
+        completed = first.config, first.with_default_options()
+        with on_mesh(config.mesh):
+            workdir = once(lambda: default_workdir(config, *completed))
+    folder = Workdir(workdir)
+    kept = folder.kept_defaults(config)
+    experiment = first if first and not kept else checked(with_values(config, kept))
+    folder.check_config(experiment.config, experiment.with_default_options())
+    experiment.settle_dtype(folder.dtype)
+    return experiment, folder
 
 
 def _claim(
-    folder: Workdir,
-    experiment: Experiment,
-    backbone: Backbone,
-    held: contextlib.ExitStack,
+    folder: Workdir, experiment: Experiment, backbone: Backbone, accept: bool
 ) -> int | None:
-    """Locks the folder for this run, and gives the step of its checkpoint."""
+    """Records this run in the folder, and gives the step of its checkpoint."""
     config = experiment.config
     fingerprints = {
         "data": experiment.task.fingerprint,
         "base_model": digest(backbone.frozen),
     }
-    once(lambda: held.enter_context(folder.locked()))
     # Another run may have come first.
-    folder.check_config(config, experiment.with_default_options())
-    folder.check_fingerprints(**fingerprints)
+    once(lambda: folder.check_config(config, experiment.with_default_options()))
+    once(lambda: folder.check_fingerprints(**fingerprints))
     with Checkpoints(folder.checkpoints, read_only=True) as existing:
         done = once(existing.latest)
     if done is not None:
         once(lambda: folder.check_step(done, config.steps))
-    once(lambda: folder.record(config, **fingerprints))
+    once(
+        lambda: folder.record(
+            config, fingerprints, experiment.code, step=done, accept_changed_code=accept
+        )
+    )
     return done
 
 
@@ -130,10 +151,13 @@ class _Loop:
         experiment: Experiment,
         backbone: Backbone,
         params: Params,
+        folder: Workdir,
         checkpoints: Checkpoints,
         log: MetricsLog | None,
         progress: Progress,
+        guard: Guard,
     ):
+        self.folder, self.guard = folder, guard
         self.experiment, self.config = experiment, experiment.config
         self.backbone, self._loaded = backbone, params
         self.checkpoints, self.log, self.progress = checkpoints, log, progress
@@ -143,6 +167,7 @@ class _Loop:
             experiment.method,
             experiment.judge,
             on_host=experiment.on_host,
+            before_change=guard.hold,
         )
         self.evaluator = make_evaluator(experiment)
         self.step, self._evaluated = 0, False
@@ -156,7 +181,7 @@ class _Loop:
                 params, "before_warm_start", "before the warm start"
             )
             params = warm_start(
-                self.experiment, self.backbone, params, cache, self.progress
+                self.experiment, self.backbone, params, cache, self.progress, self.guard
             )
         state = self._init(params)
         if state.pool is not None:
@@ -175,17 +200,25 @@ class _Loop:
         self.state = self.checkpoints.restore(step, shapes)
         self.step, self._evaluated = step, evaluated
 
+    def run(self) -> None:
+        with self.guard.saving_at_the_end(self._save_early):
+            self.finish_step()
+            for _ in self.progress.track("updates", self.step, self.config.steps):
+                self.advance()
+                self.finish_step()
+
     def advance(self) -> None:
         start, step = time.perf_counter(), self.step + 1
         key, problems = self.experiment.inputs(
             Stream.TRAIN, self.experiment.task, step, self.config.batch_size
         )
-        self.state, metrics = self.trainer.update(
-            key, self.backbone, self.state, problems
-        )
-        self.step, self._evaluated, metrics = step, False, jax.device_get(metrics)
+        state, metrics = self.trainer.update(key, self.backbone, self.state, problems)
+        self.guard.hold()
+        self.state, self.step, self._evaluated = state, step, False
+        metrics = jax.device_get(metrics)
         if self.log:
             self.log.write(step, metrics, {"update": time.perf_counter() - start})
+        self.guard.release()
         check_progress(self.state.learner, step)
         if metrics["train/skipped"]:
             self.progress.say(
@@ -198,19 +231,27 @@ class _Loop:
     def finish_step(self) -> None:
         """Evaluates and saves, where that is due and has not been done."""
         step, last = self.step, self.step == self.config.steps
+        is_late = self.guard.is_due()
         if (last or step % self.config.eval.every == 0) and not self._evaluated:
             start = time.perf_counter()
             metrics = self._evaluate(self.state.learner.params, "eval", f"step {step}")
             if self.log:
                 self.log.amend(metrics, {"eval": time.perf_counter() - start})
-        if last or step % self.config.checkpoint_every == 0:
-            self.save()
+        if last or is_late or step % self.config.checkpoint_every == 0:
+            self.guard.save(self._save)
 
-    def save(self) -> None:
+    def _save(self) -> None:
+        if self.log:
+            self.log.sync()
         if self.checkpoints.latest() != self.step:
-            if self.log:
-                self.log.sync()
             self.checkpoints.save(self.step, self.state)
+        self.folder.publish()
+
+    def _save_early(self) -> None:
+        self._save()
+        self.progress.say(
+            f"stopping: step {self.step} is checkpointed; the same command carries on"
+        )
 
     def _announce_memory(self) -> None:
         experiment, policy = self.experiment, policy_of(self.backbone, self._loaded)

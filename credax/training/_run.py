@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from credax._devices import split_weights
+from credax._environment import cache_root, local_path
 from credax._options import InputError, check_range
 from credax._processes import local_copy, once
 from credax.methods import Credit, Method
@@ -55,7 +56,7 @@ class Run:
         state: TrainState,
     ):
         self._experiment, self._method_state = experiment, state.method
-        self._frozen = backbone.frozen
+        self._frozen, self._folder = backbone.frozen, workdir
         self.config: Config = experiment.config
         self.workdir: Path = workdir.path
         self.step = step
@@ -70,12 +71,14 @@ class Run:
 
     def evaluate(self) -> dict[str, np.ndarray]:
         """Plays the held-out episodes of `config.eval`, giving each one's metrics."""
+        self._check_held_out()
         with on_mesh(self.config.mesh):
             return make_evaluator(self._experiment)(self.policy)
 
     def explain(self, problems: int = 1) -> tuple[Trajectory, Credit]:
         """Plays a group on each of some held-out problems, and assigns its credit."""
         check_range("problems", problems, 1)
+        self._check_held_out()
         experiment, task = self._experiment, self.task.held_out
         experiment.check_method(self.task)
         if task.jittable:
@@ -114,7 +117,18 @@ class Run:
         A role with its own weights goes into a subfolder, such as `role1`.
         """
         with on_mesh(self.config.mesh):
-            once(self._export, self.policy, Path(folder).expanduser())
+            once(self._export, self.policy, local_path(folder))
+
+    def _check_held_out(self) -> None:
+        if self.task._is_split_stable:
+            return
+        try:
+            self._folder.check_fingerprints(data=self.task.fingerprint)
+        except InputError as error:
+            raise InputError(
+                f"{error}, so what it held out is not known; restore the data, or set "
+                "task_options.eval_files"
+            ) from error
 
     def _export(self, policy: Policy, folder: Path) -> None:
         if folder.exists() and any(folder.iterdir()):
@@ -143,6 +157,7 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
     experiment.settle_dtype(stored.model.dtype)
     with (
         on_mesh(experiment.config.mesh),
+        folder.opened(cache_root(None)),
         Checkpoints(folder.checkpoints, read_only=True) as checkpoints,
     ):
         if (step := checkpoints.latest()) is None:
@@ -157,4 +172,4 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
         shapes = shapes_of(split_weights(needed))
         del params, policy, method, needed
         state = checkpoints.restore(step, shapes)
-    return Run(experiment, folder, step, backbone, state)
+        return Run(experiment, folder, step, backbone, state)

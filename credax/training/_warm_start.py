@@ -10,15 +10,18 @@ import jax
 import jax.numpy as jnp
 
 import credax
+from credax._code import code_digest
 from credax._devices import device_count, whole
 from credax._environment import cache_root
 from credax._hashing import json_digest
+from credax._options import InputError
 from credax._processes import once
 from credax.judges._language_model import describe_failures
 from credax.models._parameters import Backbone, Params, digest
 from credax.rollout import Policy, Probes, demonstrate
 from credax.training._config import WarmStartConfig
 from credax.training._experiment import Experiment, Stream
+from credax.training._interruption import Guard
 from credax.training._mesh import mesh_shape
 from credax.training._progress import Progress
 from credax.training._storage._checkpoints import Checkpoints, shapes_of
@@ -26,6 +29,8 @@ from credax.training._update._batches import Batch
 from credax.training._update._learner import Learner
 from credax.training._update._objectives import Metrics, imitation_loss, token_weights
 from credax.training._update._optimizer import LearnerState, Optimizer, check_progress
+
+_MAX_FAILURES = 16
 
 
 def cache_folder(
@@ -44,11 +49,14 @@ def warm_start(
     params: Params,
     cache: Path,
     progress: Progress,
+    guard: Guard | None = None,
 ) -> Params:
     """Trains from `params`, or carries on from what an earlier run left in `cache`.
 
-    On the host, it uses `params` up.
+    On the host, it uses `params` up. A demonstration in which a tool failed is left
+    out, and from then on nothing is cached: the next run may find the tool well.
     """
+    guard = guard or Guard(experiment.config.checkpoint_minutes)
     config, task = experiment.config.warm_start, experiment.task.for_warm_start
     on_host, optimizer = experiment.on_host, Optimizer(config.optimizer)
     learner = Learner(
@@ -59,7 +67,12 @@ def warm_start(
     def examples(key: jax.Array, problems: jax.Array) -> tuple[Batch, Metrics]:
         # Unrestricted, like pretraining: the model learns which tokens are legal.
         trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
-        weights, counts = token_weights(trajectory, task.spec), {}
+        errors = trajectory.info.get("tool_errors", jnp.zeros_like(trajectory.reward))
+        failed = errors.any(-1, where=trajectory.turn_mask)
+        acted = trajectory.action_mask & ~failed[..., None, None]
+        kept = dataclasses.replace(trajectory, action_mask=acted)
+        weights = token_weights(kept, task.spec)
+        counts = {"failed": failed.sum(), "kept": acted.any((-2, -1)).sum()}
         if weigher := experiment.weigher:
             policy = Policy(backbone.model(untrained))
             probes = Probes(
@@ -69,26 +82,27 @@ def warm_start(
                 jax.random.fold_in(key, 2**31), probes, trajectory
             )
             weights *= trajectory.to_tokens(by_turn)
-            counts = {f"judge/{name}": x for name, x in probes.judge_counts.items()}
+            counts |= {f"judge/{name}": x for name, x in probes.judge_counts.items()}
         return Batch.of(trajectory, weights=weights), counts
 
     def descend(
         backbone: Backbone, state: LearnerState, batch: Batch
     ) -> tuple[LearnerState, Metrics]:
         gradients, metrics, _ = learner.gradients(backbone, state.params, batch)
+        guard.hold()
         return optimizer.descend(state, gradients)[0], metrics
 
     make_batch = examples if on_host else jax.jit(examples)
     learn = descend if on_host else jax.jit(descend)
 
-    def batch(step: int) -> Batch:
+    def batch(step: int) -> tuple[Batch, Metrics]:
         inputs = experiment.inputs(Stream.WARM_START, task, step, config.batch_size)
         demonstrations, counts = make_batch(*inputs)
         if failures := describe_failures(counts):
             progress.say(f"warm start, step {step}: {failures}")
-        return demonstrations
+        return demonstrations, counts
 
-    name = _cache_key(experiment, backbone.frozen | params, whole(batch(1)))
+    name = _cache_key(experiment, backbone.frozen | params, whole(batch(1)[0]))
     folder = cache / "warm_start" / name
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as held:
@@ -105,17 +119,48 @@ def warm_start(
             progress.say(
                 f"warm start: {done} of {config.steps} steps found in {folder}"
             )
-        for step in progress.track("warm start", done, config.steps):
-            state, metrics = learn(backbone, state, batch(step))
-            check_progress(state, step)
-            progress.note(f"loss {metrics['loss']:.3f}")
-            if step % config.checkpoint_every == 0 or step == config.steps:
-                checkpoints.save(step, state)
+        sound, spoilt, unbroken = done, 0, 0  # Steps; demonstrations; those in a row.
+
+        def save() -> None:
+            if not spoilt and sound > (checkpoints.latest() or 0):
+                checkpoints.save(sound, state)
+
+        with guard.saving_at_the_end(save):
+            for step in progress.track("warm start", done, config.steps):
+                demonstrations, counts = batch(step)
+                if failed := int(counts["failed"]) if on_host else 0:
+                    guard.save(save)
+                    spoilt, unbroken = spoilt + failed, unbroken + failed
+                if failed and not counts["kept"]:
+                    _check_tools(unbroken, step == config.steps and sound == 0)
+                    continue
+                learnt, metrics = learn(backbone, state, demonstrations)
+                guard.hold()
+                state, sound, unbroken = learnt, step, 0
+                check_progress(state, step)
+                guard.release()
+                progress.note(f"loss {metrics['loss']:.3f}")
+                is_due = guard.is_due() or step % config.checkpoint_every == 0
+                if is_due or step == config.steps:
+                    guard.save(save)
+    if spoilt:
+        progress.say(
+            f"warm start: left out {spoilt} demonstrations in which a tool failed, "
+            "and so was not cached"
+        )
     if done and device_count() == 1:
         # Orbax commits what it reads to a device. A new optimiser's state is not
         # committed, and an update from the mixture would be compiled twice.
         return jax.device_put(jax.device_get(state.params))
     return state.params
+
+
+def _check_tools(failures: int, has_learnt_nothing: bool) -> None:
+    if failures >= _MAX_FAILURES or has_learnt_nothing:
+        raise InputError(
+            f"a tool's call failed in each of the last {failures} demonstrations; check "
+            "that the tools are up, and that the demonstrations call them rightly"
+        )
 
 
 def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> str:
@@ -128,6 +173,7 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
         [credax.__version__, jax.__version__, jax.default_backend()],
         [
             experiment.task.fingerprint,
+            {name: x for name, x in experiment.code.items() if name != "the method"},
             digest(weights),
             first_batch.episodes.tokens.tolist(),
         ],
@@ -135,6 +181,7 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
     if device_count() > 1:  # Sums are rounded in another order.
         ingredients.append([mesh_shape(experiment.config.mesh)])
     if experiment.weigher:
+        ingredients.append([code_digest(type(experiment.weigher))])
         judge = [config["judge"], config["judge_options"].get("model")]
         scores = first_batch.per_token["weights"].tolist()
         ingredients.append([repr(experiment.weigher), judge, scores])

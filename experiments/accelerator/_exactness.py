@@ -61,7 +61,7 @@ def _errors(shape: TransformerConfig, on_host: bool = True) -> dict[str, float]:
     weights = token_weights(played, _TASK.spec)
     advantages = jax.random.normal(key, weights.shape)
     batch = Batch.of(played, advantages=advantages, weights=weights, mean=weights)
-    objective = functools.partial(policy_loss, LossConfig(entropy_weight=0.1))
+    objective = functools.partial(policy_loss, LossConfig(entropy_weight=0.1).settled())
 
     def read(model: Transformer, on_host: bool) -> tuple[jax.Array, jax.Array]:
         learner = Learner(_TASK, objective, on_host=on_host)

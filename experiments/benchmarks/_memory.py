@@ -125,7 +125,7 @@ def device_bytes(
     )
 
     largest = max(params.values(), key=lambda x: x.size)
-    optimizer = Optimizer(OptimizerConfig())
+    optimizer = Optimizer(OptimizerConfig(learning_rate=1e-6))
     parts, structure = jax.tree.flatten(
         jax.eval_shape(optimizer.transformation().init, largest)
     )

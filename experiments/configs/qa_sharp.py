@@ -14,6 +14,6 @@ def get_config() -> ConfigDict:
         "format_reward": 0.1,
     }
     config.update(steps=3, batch_size=2, group_size=4)
-    config.loss.update(ratio="trace", kl_weight=0.0)
+    config.loss.update(aggregation="token_mean", kl_weight=0.0)
     config.eval.update(episodes=8, batch_size=8)
     return config

@@ -9,5 +9,4 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.task_options = {"hint_rate": 0.25}
     config.method = "taspo"
-    config.loss.aggregation = "sequence_mean"
     return config

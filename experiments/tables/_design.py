@@ -10,6 +10,7 @@ from credax.methods._registry import make_method
 from credax.rollout import Policy
 from credax.tasks import Task
 from credax.training import Config
+from credax.training._defaults import with_rates
 
 # Arms are compared at equal amounts of each, in the order of a curve's columns.
 MEASURES: tuple[str, ...] = ("updates", "tokens")
@@ -108,9 +109,11 @@ class Setting:
             )
 
     def config_of(self, arm: Arm) -> Config:
-        loss, warm_start = self.config.loss, self.config.warm_start
+        """Arms differ in their loss only by `aggregation`, whatever their papers'."""
+        config = with_rates(self.config)
+        loss, warm_start = config.loss.settled(), config.warm_start
         return dataclasses.replace(
-            self.config,
+            config,
             task_options=self.config.task_options | dict(arm.task_options),
             warm_start=dataclasses.replace(warm_start, weights=arm.imitation),
             method=arm.method,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from credax.training import Config
+from credax.training._defaults import with_rates
 from credax.training._model import for_device
 
 FORMAT_VERSION = 1
@@ -31,7 +32,8 @@ class Store:
 
 
 def as_stored(config: Config) -> dict[str, Any]:
-    """With the choices that were left to the device."""
+    """With the choices that were left to the device and to the model."""
+    config = dataclasses.replace(with_rates(config), loss=config.loss.settled())
     return dataclasses.asdict(
         dataclasses.replace(config, model=for_device(config.model))
     )

@@ -147,6 +147,7 @@ class Runner:
         """Without end."""
         start, experiment = self._start, self._experiment.reseeded(seed)
         config, (state, spent) = experiment.config, self._begin(seed)
+        assert config.optimizer.learning_rate
         pace = self._pace * rate / config.optimizer.learning_rate
         history: list[dict[str, Any]] = []
         for done in itertools.count():

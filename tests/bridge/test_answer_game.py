@@ -108,8 +108,16 @@ def test_wrong_masks_and_scores_are_refused():
         small_game().attribute(lambda contexts, targets: [0.0])
 
 
+def test_an_answer_that_a_template_token_follows_is_in_no_context():
+    layout = Layout([[1, 0, 1, 0], [1, 0, 1, 1]], 2, [[1] * 4] * 2)
+    game = AnswerGame(layout, [[1]] * 2, [[2, 3, 9, 4], [2, 3, 5, 5]], [[9]] * 2)
+    seen = []
+    game.attribute(lambda contexts, _: seen.extend(contexts) or [0.0] * len(contexts))
+    assert seen == [[1, 2, 3], [1]]
+
+
 def test_a_template_token_after_every_answer_is_noticed():
     layout, row = Layout([[1, 0, 1, 0]], 1, [[1] * 4]), ([[1]], [[2, 3, 9, 4]], [[9]])
-    with pytest.warns(UserWarning, match="pass answered="):
+    with pytest.raises(ValueError, match="pass answered="):
         AnswerGame(layout, *row)
     assert AnswerGame(layout, *row, answered=[[[0, 1]]]).eligible.tolist() == [[[1, 0]]]

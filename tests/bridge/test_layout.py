@@ -55,13 +55,13 @@ def test_consecutive_groups_with_a_reward_for_each_row():
     assert rewards.tolist() == [[[0, 1, 0], [2, 0, 0]], [[0, 0, 3], [0, 0, 0]]]
 
 
-def test_a_reward_on_tool_output_is_counted_or_reported():
+def test_a_reward_on_tool_output_is_counted_or_refused():
     rewards = np.where(REAL, 0, np.nan)
     rewards[0, 4] = 1
     assert Layout(ACTED, IDS, REAL).turn_rewards(rewards)[0, 0].tolist() == [0, 1, 0]
-    with pytest.warns(UserWarning, match="row 0 has a reward where response_mask is 0"):
-        assert not Layout(ACTED, IDS).turn_rewards(rewards).any()
-    with pytest.warns(UserWarning, match="row 1 has a reward"):
+    with pytest.raises(ValueError, match="row 0 has a reward where response_mask is 0"):
+        Layout(ACTED, IDS).turn_rewards(rewards)
+    with pytest.raises(ValueError, match="row 1 has a reward"):
         Layout(ACTED, IDS, REAL).turn_rewards(REAL)
 
 

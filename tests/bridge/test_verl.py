@@ -1,6 +1,10 @@
 """credax's rules, through the bridge, beside the installed verl's."""
 
 import functools
+import runpy
+import sys
+from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -134,3 +138,37 @@ def test_nan_in_verls_padding_changes_nothing(batch):
     assert torch.equal(
         estimator(noisy, mask, uids)[0], estimator(rewards, mask, uids)[0]
     )
+
+
+def test_holes_in_the_mask_are_refused(batch):
+    configs, estimator = verl_module("trainer.config"), verl_estimator(lambda x, _: x)
+
+    def advantages(**options):
+        correction = configs.RolloutCorrectionConfig(**options)
+        return estimator(
+            *batch[:3], config=configs.AlgoConfig(rollout_correction=correction)
+        )
+
+    with pytest.raises(ValueError, match="each hole would start a turn"):
+        advantages(rollout_rs="seq_mean_k1,token_k2")
+    for options in (
+        {"rollout_rs": "seq_mean_k1"},
+        {"rollout_rs": "token_k1", "bypass_mode": True},
+    ):
+        close(advantages(**options)[0], estimator(*batch[:3])[0])
+
+
+def test_a_rollout_of_several_rows_is_refused(algos, monkeypatch):
+    algos.register_adv_est("credax_rows")(verl_estimator(credax.turn_rloo_advantages))
+    # The rest of verl's newer trainer needs packages that are not installed.
+    file = Path(algos.__file__).with_name("v1") / "utils.py"
+    monkeypatch.setitem(sys.modules, "verl.trainer.ppo.v1.replay_buffer", mock.Mock())
+    dispatch = runpy.run_path(file)["compute_advantage_for_multi_trajectories"]
+    data = verl_module("protocol").DataProto.from_dict(
+        {"token_level_rewards": torch.eye(2, 1), "response_mask": torch.ones(2, 1)},
+        {"uid": np.array(["q", "q"], object)},
+    )
+    result = dispatch(data, ["q_0_0", "q_1_0"], "credax_rows")
+    assert result.batch["advantages"].tolist() == [[1], [-1]]
+    with pytest.raises(ValueError, match="gave a rollout several rows"):
+        dispatch(data, ["q_0_0", "q_0_1"], "credax_rows")

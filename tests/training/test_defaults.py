@@ -69,10 +69,11 @@ def test_an_evaluation_that_fails_loses_no_update(
 
     with (
         monkeypatch.context() as patch,
-        pytest.raises(ValueError, match="step 1 is checkp"),
+        pytest.raises(ValueError, match="the server is down"),
     ):
         patch.setattr(_Loop, "_evaluate", fails_once_trained)
         train(config, tmp_path / "parts", quiet=True)
+    assert load_run(tmp_path / "parts").step == 1
     resumed = train(config, tmp_path / "parts", quiet=True)
     assert resumed.metrics == whole.metrics and whole.metrics[1]["train/grad_norm"] > 0
     chex.assert_trees_all_equal(resumed.policy, whole.policy)
@@ -87,3 +88,59 @@ def test_frozen_embeddings_are_not_trained(tiny_checkpoint):
     assert list(backbone.frozen) == ["embed_tokens/weight"] and "norm/weight" in params
     with pytest.raises(ValueError, match=r"unset model\.freeze_embeddings"):
         Experiment(dataclasses.replace(config, method="copes")).check()
+
+
+@pytest.mark.parametrize(
+    ("model", "rates"),
+    [
+        (None, (3e-3, 3e-4, 1e-3)),
+        ({"lora_rank": 2}, (1e-4, 1e-5, 1e-4)),
+        ({}, (1e-5, 1e-6, 1e-5)),
+    ],
+)
+def test_the_learning_rates_follow_the_model(model, rates, tiny_checkpoint):
+    model = {} if model is None else model | {"pretrained": tiny_checkpoint}
+    plain = Experiment(small_config(method="ppo", model=model))
+    options = {"method": "ppo"}
+    control = Experiment(
+        small_config(method="shuffled", method_options=options, model=model)
+    )
+    optimizers = plain.config.warm_start.optimizer, plain.config.optimizer
+    for critic in (plain.method, control.method._inner):
+        assert tuple(x.learning_rate for x in (*optimizers, critic)) == rates
+
+
+@pytest.mark.parametrize(
+    ("changes", "loss"),
+    [
+        ({"method": "grpo"}, ("token_mean", "token")),
+        ({"method": "dr_grpo"}, ("constant", "token")),
+        (
+            {"method": "taspo", "task_options": {"hint_rate": 0.5}},
+            ("sequence_mean", "token"),
+        ),
+        (
+            {"method": "dr_grpo", "loss": {"aggregation": "token_mean"}},
+            ("token_mean", "token"),
+        ),
+        (
+            {"method": "shuffled", "method_options": {"method": "dr_grpo"}},
+            ("constant", "token"),
+        ),
+        (
+            {"method": "sharp", "task": "crew", "task_options": {}},
+            ("sequence_sum", "trace"),
+        ),
+    ],
+)
+def test_a_methods_name_selects_its_papers_loss(changes, loss):
+    experiment = Experiment(small_config(**changes))
+    experiment.check()
+    assert (experiment.config.loss.aggregation, experiment.config.loss.ratio) == loss
+
+
+def test_a_loss_of_its_own_takes_no_kl_in_the_reward():
+    changes = {"task": "chains", "task_options": {}, "model": {"score_head": True}}
+    config = small_config(method="lca", loss={"kl_reward_weight": 0.1}, **changes)
+    with pytest.raises(InputError, match="has a loss of its own"):
+        Experiment(config).check()

@@ -54,7 +54,7 @@ def test_the_work_folder(finished):
         "direction": "backward",
     }
     run = json.loads((finished.workdir / "run.json").read_text())
-    assert run["format_version"] == 1 and run["versions"][0]["jax"] == jax.__version__
+    assert run["format_version"] == 2 and run["versions"][0]["jax"] == jax.__version__
 
     board = EventAccumulator(str(finished.workdir / "tensorboard")).Reload()
     logged = [event.value for event in board.Scalars("eval/success")]
@@ -127,7 +127,7 @@ def test_folders_that_cannot_be_used(copy):
     with pytest.raises(ValueError, match="format version 99"):
         load_run(copy)
     (copy / "config.json").unlink()
-    with pytest.raises(ValueError, match=r"holds results but no config\.json"):
+    with pytest.raises(ValueError, match=r"would replace, and no config\.json"):
         train(small_config(), copy)
 
 
@@ -159,9 +159,8 @@ def test_a_default_folder_is_found_again_after_options_were_added(
     shutil.copytree(stored.path, older)
     assert train(config, quiet=True).workdir == older
     experiment = Experiment(dataclasses.replace(config, temperature=2.0))
-    assert (
-        default_workdir(experiment.config, experiment.with_default_options()) != older
-    )
+    completed = experiment.config, experiment.with_default_options()
+    assert default_workdir(experiment.config, *completed) != older
 
 
 def test_a_critic_is_checkpointed_and_resumed(tmp_path):

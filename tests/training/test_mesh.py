@@ -108,6 +108,20 @@ def test_two_processes_resume_after_a_kill_and_log_each_step_once(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_signal_to_one_process_has_both_save_and_stop(tmp_path):
+    config = SMALL_RUN | {"steps": 10**6, "checkpoint_every": 10**6, "method": "grpo"}
+    train = on_two(write_config(tmp_path, config | {"warm_start": {"steps": 0}}))
+    log = tmp_path / "run" / "metrics.jsonl"
+    with two_processes(*train, f"--workdir={log.parent}") as pair:
+        while not (log.exists() and log.read_text().count("\n") > 3):
+            assert pair[0].poll() is None, "the run ended before the signal"
+            time.sleep(0.05)
+        pair[1].terminate()
+        assert [process.wait(timeout=600) for process in pair] == [143, 143]
+    assert load_run(log.parent).step == rows(log.parent)[-1]["step"] >= 3
+
+
+@pytest.mark.slow
 def test_two_processes_on_text_ask_a_judge_once_and_agree_with_one(
     tmp_path, tiny_checkpoint
 ):

@@ -67,7 +67,7 @@ def played_with_forks(policy, task, generator, seed):
 
 def compare_with_padded(name, seeds=range(2)):
     task, loss, options = CASES[name]
-    loss = LossConfig(**({"kl_weight": 0} | loss))
+    loss = LossConfig(**({"kl_weight": 0} | loss)).settled()
     backbone, params = model_for(task, **options)
     policy, objective = (
         policy_of(backbone, params, 0.8),

@@ -185,7 +185,7 @@ def test_the_sequence_ratio_spans_all_the_contexts_of_an_episode():
     # The sender's ratio rises as far as the receiver's falls.
     log_prob = batch.episodes.log_prob + jnp.array([[1.0], [-1.0]])
     scores = ActionScores(log_prob, jnp.zeros_like(log_prob))
-    by_token, _ = policy_loss(LossConfig(), scores, batch)
+    by_token, _ = policy_loss(LossConfig().settled(), scores, batch)
     by_sequence, metrics = policy_loss(LossConfig(ratio="sequence"), scores, batch)
     np.testing.assert_allclose(by_token, -(1.2 + np.exp(-1)) / 2, rtol=1e-5)
     np.testing.assert_allclose(by_sequence, -1, rtol=1e-5)

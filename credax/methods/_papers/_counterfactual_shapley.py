@@ -47,6 +47,7 @@ class CounterfactualShapley(Method):
             it off. The `train/` metrics then count repeated episodes too.
     """
 
+    _has_critic: ClassVar[bool] = True
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
     min_group_size: ClassVar[int] = 1
 

@@ -31,6 +31,7 @@ class TASPO(Method):
         per_token: The paper's ablation: a weight for each token, reasoning included.
     """
 
+    paper_loss: ClassVar = {"aggregation": "sequence_mean"}
     needs: ClassVar[frozenset[str]] = frozenset({"hint"})
 
     strength: float = 0.4

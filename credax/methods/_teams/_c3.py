@@ -34,6 +34,7 @@ class C3(Method):
         learning_rate: The critic's, which regresses on the returns.
     """
 
+    _has_critic: ClassVar[bool] = True
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
     min_group_size: ClassVar[int] = 1
 

@@ -38,6 +38,7 @@ class DAC(ForTeam):
         learning_rate: Of the searcher's critic.
     """
 
+    _has_critic: ClassVar[bool] = True
     _shapes: ClassVar[tuple[type[Team], ...]] = (Searcher,)
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
     min_group_size: ClassVar[int] = 1

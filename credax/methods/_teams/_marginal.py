@@ -29,6 +29,7 @@ _MAX_FIT_WEIGHT = 3.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _WithCritic(ForTeam):
+    _has_critic: ClassVar[bool] = True
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
 
     standardise: bool = True

@@ -32,6 +32,7 @@ class SHARP(ForTeam):
         pool_workers: Whether a group's workers are standardised together.
     """
 
+    paper_loss: ClassVar = {"aggregation": "sequence_sum", "ratio": "trace"}
     _shapes: ClassVar[tuple[type[Team], ...]] = (Planner,)
     needs: ClassVar[frozenset[str]] = frozenset({"fork"})
 

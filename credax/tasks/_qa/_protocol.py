@@ -2,12 +2,14 @@
 
 import abc
 import dataclasses
+import functools
 import re
 from collections.abc import Sequence
 from typing import ClassVar
 
 from credax.models import StopRule
 from credax.models._pretrained import Tokenizer
+from credax.models._reply_ends import end_ids
 from credax.tasks._qa._questions import Passage
 from credax.tasks._text import encode_chat, encode_text
 
@@ -141,8 +143,7 @@ class Lines(Protocol):
     def parse(self, text: str, verbs: Sequence[str]) -> Action:
         """A line that ran into the length limit is no action, like an unclosed tag."""
         names = "|".join(verb.capitalize() for verb in verbs)
-        end = re.escape(self.tokenizer.eos_token or "\n")
-        match = re.match(rf" *({names}):(.*?)(?:\n|{end})", text)
+        match = re.match(rf" *({names}):(.*?)(?:{self._ends})", text)
         return (match[1].lower(), match[2].strip()) if match else (None, "")
 
     def results(self, passages: Sequence[Passage]) -> list[int]:
@@ -162,6 +163,11 @@ class Lines(Protocol):
     def advice(self, steps: Sequence[Action]) -> str:
         actions = (f"{verb.capitalize()}: {text}" for verb, text in steps if verb)
         return f"Hint: {'; '.join(actions)}"
+
+    @functools.cached_property
+    def _ends(self) -> str:
+        tokens = (self.tokenizer.decode([token]) for token in end_ids(self.tokenizer))
+        return "|".join(map(re.escape, ["\n", *tokens]))
 
     def _line(self, passage: Passage) -> list[int]:
         title, text = passage

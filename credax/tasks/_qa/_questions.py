@@ -6,7 +6,7 @@ import unicodedata
 from typing import Any, NamedTuple
 
 from credax._options import InputError
-from credax.tasks._records import as_text, read_each, whole_characters
+from credax.tasks._records import as_text, parsed, read_placed, whole_characters
 
 
 class Passage(NamedTuple):
@@ -35,6 +35,7 @@ class Question:
         passages: The paragraphs that came with it, distractors included; maybe none.
         chain: The gold paragraphs, in the order of the hops where the file gives it.
         facts: Those of 2WikiMultihopQA's `evidences` that a gold paragraph bears out.
+        place: Its file and line.
     """
 
     text: str
@@ -42,6 +43,7 @@ class Question:
     passages: tuple[Passage, ...]
     chain: tuple[Passage, ...]
     facts: tuple[Fact, ...] = ()
+    place: str = dataclasses.field(default="", compare=False, repr=False)
 
 
 def read_questions(path: str | os.PathLike[str]) -> list[Question]:
@@ -49,12 +51,13 @@ def read_questions(path: str | os.PathLike[str]) -> list[Question]:
 
     Args:
         path: UTF-8 JSON or JSON Lines under any name; gzipped if it ends in `.gz`.
-            Or Parquet, if it ends in `.parquet`.
+            Or a table that ends in `.parquet`, `.csv` or `.tsv`.
 
     Raises:
         ValueError: Naming the file, the line and the fault of the first bad record.
     """
-    return read_each(path, _question, "questions")
+    found = read_placed(path, _question, "questions")
+    return [dataclasses.replace(question, place=place) for place, question in found]
 
 
 def _question(record: dict[str, Any]) -> Question:
@@ -86,7 +89,7 @@ def _open_question(record: dict[str, Any]) -> Question:
             "expected 'prompt' as chat messages, and 'reward_model' with "
             "'ground_truth' and its 'target'"
         ) from error
-    listed = answers if isinstance(answers, list) else [answers]
+    listed = found if isinstance(found := parsed(answers), list) else [answers]
     given = [answer for answer in listed if str(answer).strip()] or [answers]
     accepted = tuple(_text(answer, "golden_answers") for answer in given)
 

@@ -11,10 +11,12 @@ from types import ModuleType
 import numpy as np
 
 from credax._options import InputError
+from credax.tasks._qa._answers import UNSPACED
 from credax.tasks._qa._corpus import as_passage
 from credax.tasks._qa._questions import Passage
 
 _PAUSES = (0, 1, 4)  # Seconds before each attempt.
+_TERM = rf"[{UNSPACED}]|[^\W{UNSPACED}]{{2,}}"
 
 
 class BM25:
@@ -47,7 +49,11 @@ def _bm25s() -> ModuleType:
 
 def _terms(texts: list[str]) -> list[list[str]]:
     return _bm25s().tokenize(
-        texts, stopwords="en", return_ids=False, show_progress=False
+        texts,
+        token_pattern=_TERM,
+        stopwords="en",
+        return_ids=False,
+        show_progress=False,
     )
 
 

@@ -68,6 +68,11 @@ class Searchable(TextTask):
             content.append(self._corpus)
         return json_digest(content)
 
+    @property
+    def _prompt_lengths(self) -> list[tuple[int, str]]:
+        questions = self._questions + self._eval_questions
+        return [(len(self.encode(q.text)), q.place) for q in questions]
+
     def _connect(self) -> None:
         self._search([self._questions[0].text])
 

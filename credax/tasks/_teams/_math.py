@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from credax._hashing import json_digest
 from credax._options import InputError
-from credax.tasks._records import as_text, read_each, read_files
+from credax.tasks._records import as_text, read_each, read_files, read_placed
 from credax.tasks._teams._task import State
 from credax.tasks._teams._team import Team, turns_that
 from credax.tasks._teams._text import Grade, TextTeam
@@ -60,6 +60,14 @@ class MathTeam(TextTeam):
     @property
     def fingerprint(self) -> str:
         return json_digest([self._questions, self._eval_questions])
+
+    @property
+    def _prompt_lengths(self) -> list[tuple[int, str]]:
+        return [
+            (len(self.encode(problem.text)), place)
+            for file in (*self.train_files, *self.eval_files)
+            for place, problem in read_placed(file, _problem, "problems")
+        ]
 
     def _grade(self, problem: int, answer: str) -> Grade:
         number = _number(answer)

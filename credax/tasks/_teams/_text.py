@@ -61,7 +61,7 @@ class TextTeam(TeamTask, TextTask):
             check_choice("role in prompts", name, self.shape.roles)
             if not isinstance(prompt, str):
                 raise InputError(f"the prompt of {name} must be text, got {prompt!r}")
-        if self.tokenizer.eos_token_id is None:
+        if not self._end_ids:
             raise InputError("a team needs a tokenizer with an end-of-sequence token")
         _ = self.spec
 
@@ -90,7 +90,7 @@ class TextTeam(TeamTask, TextTask):
             if turn.act == "answer":
                 ending = self._tagged(answer)[-room:]
                 return Tokens.of(body[: room - len(ending)] + ending, room)
-        return Tokens.of([*body[: room - 1], self.tokenizer.eos_token_id], room)
+        return Tokens.of([*body[: room - 1], self._end_ids[0]], room)
 
     def _begin(self, key: jax.Array, problem: jax.Array) -> int:
         return int(problem)
@@ -112,7 +112,7 @@ class TextTeam(TeamTask, TextTask):
             [_MODES[int(mode)], _VERDICTS[int(state.success > 0.5)]],
         )
         closed = own.size and results.closed[own[-1]]
-        if closed and ids[0] == self.tokenizer.eos_token_id:
+        if closed and ids[0] in self._end_ids:
             del ids[0]  # The role has ended its reply itself.
         return Tokens.of(ids, self._observation_width)
 
@@ -148,7 +148,7 @@ class TextTeam(TeamTask, TextTask):
     def _act(self, state: State, action: Tokens) -> tuple[Result, dict[str, Any]]:
         turn, written = self.shape.turns[state.turn], action.tolist()
         ids = self._plain(action)
-        text, closed = self.decode(ids), written[-1:] == [self.tokenizer.eos_token_id]
+        text, closed = self.decode(ids), any(x in self._end_ids for x in written[-1:])
         tagged = re.findall(r"<answer>(.*?)</answer>", text, re.DOTALL)
         cut_off = len(written) == self.max_action_tokens and not (closed or tagged)
         fields: dict[str, Any] = {"malformed": not text.strip() or cut_off}

@@ -72,6 +72,14 @@ class CallFormat(NamedTuple):
         return content, calls
 
 
+def end_of_json(text: str, start: int) -> int:
+    """Where the value that comes next ends; `start` if none does."""
+    try:
+        return _DECODER.raw_decode(text, len(text) - len(text[start:].lstrip()))[1]
+    except (json.JSONDecodeError, RecursionError):
+        return start
+
+
 def _read_call(text: str, closing: str) -> tuple[Call, str]:
     try:
         value, end = _DECODER.raw_decode(text := text.lstrip())

@@ -8,9 +8,10 @@ import jax
 
 from credax._options import InputError
 from credax.models._pretrained import Tokenizer
+from credax.models._reply_ends import end_ids
 from credax.tasks._records import whole_characters
 from credax.tasks._text import FIXED_DATE, encode_text
-from credax.tasks._tools._calls import PROBE, Call, CallFormat
+from credax.tasks._tools._calls import PROBE, Call, CallFormat, end_of_json
 
 Message = dict[str, Any]
 
@@ -71,12 +72,14 @@ class Chat:
         if not (end := self._any_special.search(tail)):
             raise InputError("the chat template must end a reply with a special token")
         self._ending = tail[: end.end()]
-        stops = (end[0], tokenizer.eos_token, _END_OF_CALL)
-        self.stop_ids = {self._special[name] for name in stops if name in self._special}
+        stops = {self._special[x] for x in (end[0], _END_OF_CALL) if x in self._special}
+        self.stop_ids = stops.union(end_ids(tokenizer))
 
         call = self._render([_USER, Turn("", [PROBE]).as_message()], reply=False)
         start = len(os.path.commonprefix([head, call]))  # noqa: RUF071
         self._calls = CallFormat.infer(call[start:].rpartition(self._ending)[0])
+        opening = re.escape(self._calls.opening.strip()) or r"\{"
+        self._marks = re.compile(f"{_THINK}|{_THOUGHT}|{opening}")
         self._opens_reasoning = self._render([_USER]).rstrip().endswith(_THINK)
         self.rewrites = not self._appends()
 
@@ -101,21 +104,36 @@ class Chat:
         if self._opens_reasoning:
             text = f"{_THINK}\n{text}"
         # A call that is only being considered is not made.
-        reasoning, mark, reply = text.rpartition(_THOUGHT)
+        reasoning, reply = self._reasoning_apart(text)
         try:
-            content, calls = self._calls.read(reply.partition(_THINK)[0])
+            content, calls = self._calls.read(reply)
         except (ValueError, RecursionError) as error:
             return Turn(text, [], f"the call is malformed: {error}")
         if len(calls) > self._max_calls:
             return Turn(text, [], f"make at most {self._max_calls} calls at once")
-        return Turn(reasoning + mark + content.rstrip() if calls else text, calls)
+        return Turn(reasoning + content.rstrip() if calls else text, calls)
+
+    def _reasoning_apart(self, text: str) -> tuple[str, str]:
+        """All up to the last thought's end, and the reply. A call holds no thought."""
+        start = place = 0
+        while mark := self._marks.search(text, place):
+            place = mark.end()
+            if mark[0] == _THOUGHT:
+                start = place
+            elif mark[0] != _THINK:
+                place = max(
+                    place, end_of_json(text, mark.start() if mark[0] == "{" else place)
+                )
+            elif (place := text.find(_THOUGHT, place)) < 0:
+                return text[:start], text[start : mark.start()]
+        return text[:start], text[start:]
 
     def _write(self, turn: Turn) -> str:
         content = "" if turn.calls and not self._calls.opening.strip() else turn.content
         text = "\n".join(filter(None, [content, *map(self._calls.write, turn.calls)]))
         if not self._opens_reasoning:
             return text
-        unreasoned = f"{_THOUGHT}\n\n" * (_THOUGHT not in text)
+        unreasoned = f"{_THOUGHT}\n\n" * (_THOUGHT not in content)
         return unreasoned + text.removeprefix(_THINK).lstrip()
 
     def _appends(self) -> bool:

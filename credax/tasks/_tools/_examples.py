@@ -1,16 +1,18 @@
 """A user's prompts, with any gold answers and demonstrations."""
 
 import functools
+import re
 from typing import Any, NamedTuple
 
 from credax._functions import Function, call_function
 from credax._hashing import json_digest
 from credax._options import InputError
-from credax.tasks._records import as_text, read_each
+from credax.tasks._records import as_text, parsed, read_placed
 from credax.tasks._tools._calls import Call
 from credax.tasks._tools._chat import Message, Turn
 
-_HELD_OUT_SHARE, _MAX_HELD_OUT = 10, 1024
+_RANKED_SHARE, _MAX_RANKED = 10, 1024
+_OPENS_AS_CHAT = re.compile(r"""\s*\[\s*{\s*["'](role|content)["']\s*:""")
 
 
 class Example(NamedTuple):
@@ -18,19 +20,37 @@ class Example(NamedTuple):
     prompt: list[Message]
     answer: str | None
     demonstration: list[Turn]
+    place: str = ""
 
     @property
     def digest(self) -> str:
         return json_digest(self.prompt)
 
+    @property
+    def lot(self) -> float:
+        """From 0 to 1, by the prompt alone."""
+        return int(self.digest[:12], 16) / 16**12
+
+
+class Pools(NamedTuple):
+    train: list[Example]
+    held_out: list[Example]
+    share: float  # As given, or raised until a prompt was held out.
+
+    @property
+    def both(self) -> list[Example]:
+        return self.train + self.held_out
+
 
 def read_pools(
-    train_files: tuple[str, ...], eval_files: tuple[str, ...], prepare: Function | None
-) -> tuple[list[Example], list[Example]]:
-    """The examples to train on, and those that are held out."""
+    train_files: tuple[str, ...],
+    eval_files: tuple[str, ...],
+    prepare: Function | None,
+    share: float,
+) -> Pools:
     train = _read(train_files, prepare)
     if not (held_out := _read(eval_files, prepare)):
-        return _hold_out(train)
+        return _hold_out(train, share)
     trained_on = {example.digest for example in train}
     for example in held_out:
         if example.digest in trained_on:
@@ -38,26 +58,33 @@ def read_pools(
                 "eval_files must be held out, but train_files also have the prompt "
                 f"{example.prompt[-1]['content']!r:.80}"
             )
-    return train, held_out
+    return Pools(train, held_out, share)
 
 
 def _read(files: tuple[str, ...], prepare: Function | None) -> list[Example]:
     read = functools.partial(_example, prepare)
-    examples = [x for file in files for x in read_each(file, read, "prompts") if x]
+    found = (x for file in files for x in read_placed(file, read, "prompts"))
+    examples = [example._replace(place=place) for place, example in found if example]
     if files and not examples:
         raise InputError(f"prepare kept no record of {', '.join(map(str, files))}")
     return examples
 
 
-def _hold_out(examples: list[Example]) -> tuple[list[Example], list[Example]]:
-    """Sets a tenth of the distinct prompts apart, whatever the order of the records."""
-    digests = sorted({example.digest for example in examples})
-    if len(digests) < 2:
-        raise InputError("one prompt is too few to hold some out; add more")
-    held = set(digests[: min(-(-len(digests) // _HELD_OUT_SHARE), _MAX_HELD_OUT)])
-    return (
-        [example for example in examples if example.digest not in held],
-        [example for example in examples if example.digest in held],
+def _hold_out(examples: list[Example], share: float) -> Pools:
+    """The prompts whose lot is at most `share`, whatever else the files hold."""
+    lots = sorted({example.lot for example in examples})
+    if share:
+        last = share = max(share, lots[0])
+    else:  # The runs of work folder format 1 held out by rank.
+        last = lots[min(-(-len(lots) // _RANKED_SHARE), _MAX_RANKED) - 1]
+    if last >= lots[-1]:
+        raise InputError(
+            "the prompts are too few to hold some out; add more, or give eval_files"
+        )
+    return Pools(
+        [example for example in examples if example.lot > last],
+        [example for example in examples if example.lot <= last],
+        share,
     )
 
 
@@ -77,11 +104,14 @@ def _example(prepare: Function | None, record: dict[str, Any]) -> Example | None
         record,
         _prompt(record["prompt"]),
         _answer(record.get("answer")),
-        _demonstration(record.get("demonstration") or []),
+        _demonstration(parsed(record.get("demonstration")) or []),
     )
 
 
 def _prompt(value: Any) -> list[Message]:
+    is_chat_as_text = isinstance(value, str) and _OPENS_AS_CHAT.match(value)
+    if is_chat_as_text and not isinstance(value := parsed(value), list):
+        raise InputError("'prompt' looks like a chat, but is not valid JSON")
     if not isinstance(value, list):
         return [{"role": "user", "content": as_text(value, "prompt")}]
     if not (value and all(isinstance(message, dict) for message in value)):

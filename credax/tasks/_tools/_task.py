@@ -17,7 +17,7 @@ from credax.tasks._task import Gold, Spec, Step
 from credax.tasks._text import TextTask
 from credax.tasks._tools._calls import Call
 from credax.tasks._tools._chat import Chat, Message, Turn
-from credax.tasks._tools._examples import Example, read_pools
+from credax.tasks._tools._examples import Example, Pools, read_pools
 from credax.tasks._tools._history import History, as_messages
 from credax.tasks._tools._reward import Grade, Grader
 from credax.tasks._tools._template import with_tools
@@ -44,7 +44,8 @@ class Tools(TextTask):
         tools: The functions. Their signatures and docstrings are shown to the model.
         reward: `reward(answer, record)`, which is called once, when an episode ends.
         train_files: Records with a `prompt`, and maybe an `answer` and `demonstration`.
-        eval_files: Held-out records; by default a tenth of `train_files`.
+        eval_files: Held-out records; by default some of `train_files`.
+        held_out_share: The chance of each prompt to be among those.
         prepare: Makes those fields from a record, or returns None to drop it.
         can_fork: Whether forks and replays are sound: no call affects a later one.
         system_prompt: For prompts that have none.
@@ -54,6 +55,7 @@ class Tools(TextTask):
         result_tokens: The results of one reply's calls share so many tokens.
         timeout: Of one call, in seconds.
         concurrency: How many calls run at once.
+        max_failures: The run stops once so many calls in a row raise or time out.
         answer_lead_in: Written before the gold answer when its likelihood is measured.
         chat_template: Jinja text, in place of the tokenizer's.
         template_options: Variables for the template, such as `enable_thinking`.
@@ -63,6 +65,7 @@ class Tools(TextTask):
     reward: str | Function
     train_files: tuple[str, ...]
     eval_files: tuple[str, ...] = ()
+    held_out_share: float = 0.1
     prepare: str | Function | None = None
     can_fork: bool = False
     system_prompt: str = ""
@@ -72,13 +75,15 @@ class Tools(TextTask):
     result_tokens: int = 256
     timeout: float = 30.0
     concurrency: int = 32
+    max_failures: int = 32
     answer_lead_in: str = ""
     chat_template: str = ""
     template_options: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_fields(self, max_turns=1, max_calls=1, max_action_tokens=1, concurrency=1)
-        check_fields(self, result_tokens=2 * self.max_calls)
+        check_fields(self, result_tokens=2 * self.max_calls, max_failures=1)
+        check_range("held_out_share", self.held_out_share, 0, 1)
         check_range("timeout", self.timeout, 0, strict=True)
         for name in ("tools", "train_files"):
             if not (value := getattr(self, name)) or not isinstance(
@@ -89,6 +94,8 @@ class Tools(TextTask):
             _ = self._grader, self._chat, self.spec
         except jinja2.TemplateError as error:
             raise InputError(f"the chat template failed: {error}") from error
+        # A stored config holds the share that was used, which later data cannot move.
+        object.__setattr__(self, "held_out_share", self._pools.share)
 
     @functools.cached_property
     def spec(self) -> Spec:
@@ -106,7 +113,9 @@ class Tools(TextTask):
 
     @functools.cached_property
     def held_out(self) -> "Tools":
-        return self._with_pool(len(self._pools[1]), _examples=self._pools[1])
+        return self._with_pool(
+            len(self._pools.held_out), _examples=self._pools.held_out
+        )
 
     @property
     def schemas(self) -> list[dict[str, Any]]:
@@ -115,7 +124,7 @@ class Tools(TextTask):
 
     @property
     def provides(self) -> frozenset[str]:
-        answered = all(x.answer is not None for pool in self._pools for x in pool)
+        answered = all(x.answer is not None for x in self._pools.both)
         offers = {
             "gold": answered and not self._chat.rewrites,
             "demonstrate": any(example.demonstration for example in self._examples),
@@ -124,7 +133,7 @@ class Tools(TextTask):
 
     @property
     def fingerprint(self) -> str:
-        records = [[example.record for example in pool] for pool in self._pools]
+        records = [[example.record for example in pool] for pool in self._pools[:2]]
         return json_digest([records, self.schemas], default=_plain)
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
@@ -195,6 +204,24 @@ class Tools(TextTask):
             else "every record needs an 'answer'",
         }
 
+    @property
+    def _functions(self) -> dict[str, Function]:
+        # What `prepare` makes is part of the data.
+        tools = (find_function("tools", tool) for tool in self.tools)
+        named = {f"the tool {tool.__name__}": tool for tool in tools}
+        return {"the reward": find_function("reward", self.reward)} | named
+
+    @property
+    def _prompt_lengths(self) -> list[tuple[int, str]]:
+        return [
+            (len(self._chat.encode(self._opening(example))), example.place)
+            for example in self._pools.both
+        ]
+
+    @property
+    def _is_split_stable(self) -> bool:
+        return bool(self.held_out_share or self.eval_files)
+
     def _turn_text(self, episode: Trajectory, turn: int, *, action: bool) -> str:
         if turn < 0:
             prompt = self._examples[int(episode.problem)].prompt
@@ -258,25 +285,25 @@ class Tools(TextTask):
     @functools.cached_property
     def _widths(self) -> tuple[int, int]:
         """Of the longest prompt, and of the longest observation that is appended."""
-        openings = (self._opening(example) for pool in self._pools for example in pool)
         empty = [{"role": "tool", "content": ""}] * self.max_calls
         frame = len(self._chat.encode_results(empty, ended=False)) + 2 * self.max_calls
-        longest = max(len(self._chat.encode(opening)) for opening in openings)
-        return longest, frame + self.result_tokens
+        return max(self._prompt_lengths)[0], frame + self.result_tokens
 
     @functools.cached_property
-    def _pools(self) -> tuple[list[Example], list[Example]]:
+    def _pools(self) -> Pools:
         prepare = find_function("prepare", self.prepare) if self.prepare else None
-        return read_pools(self.train_files, self.eval_files, prepare)
+        return read_pools(
+            self.train_files, self.eval_files, prepare, self.held_out_share
+        )
 
     @functools.cached_property
     def _examples(self) -> list[Example]:
-        return self._pools[0]
+        return self._pools.train
 
     @functools.cached_property
     def _toolbox(self) -> Toolbox:
         functions = [find_function("tools", tool) for tool in self.tools]
-        return Toolbox(functions, self.timeout, self.concurrency)
+        return Toolbox(functions, self.timeout, self.concurrency, self.max_failures)
 
     @functools.cached_property
     def _grader(self) -> Grader:

@@ -20,10 +20,11 @@ from credax.tasks._tools._calls import Call
 class Result(NamedTuple):
     text: str
     failed: bool = False
+    broke: bool = False  # The call was well made, and the function raised or hung.
 
     @classmethod
-    def error(cls, reason: str) -> "Result":
-        return cls(f"Error: {reason}", True)
+    def error(cls, reason: str, *, broke: bool = False) -> "Result":
+        return cls(f"Error: {reason}", True, broke)
 
 
 class Toolbox:
@@ -33,7 +34,14 @@ class Toolbox:
         schemas: The functions, in the form that chat templates take as `tools`.
     """
 
-    def __init__(self, functions: Sequence[Function], timeout: float, concurrency: int):
+    def __init__(
+        self,
+        functions: Sequence[Function],
+        timeout: float,
+        concurrency: int,
+        max_failures: int,
+    ):
+        self._max_failures, self._failures = max_failures, 0
         self._timeout, self._concurrency = timeout, concurrency
         self._tools: dict[str, _Tool] = {}
         for tool in map(_Tool, functions):
@@ -43,7 +51,22 @@ class Toolbox:
 
     def run(self, calls: list[Call]) -> list[Result]:
         with concurrent.futures.ThreadPoolExecutor(self._concurrency) as pool:
-            return list(pool.map(self._run_in_time, calls))
+            results = list(pool.map(self._run_in_time, calls))
+        self._watch(results)
+        return results
+
+    def _watch(self, results: list[Result]) -> None:
+        """Episodes in which no tool works would teach the policy to use none."""
+        broken = [result for result in results if result.broke]
+        works = not all(result.failed for result in results)
+        self._failures = 0 if works else self._failures + len(broken)
+        if (failures := self._failures) >= self._max_failures:
+            self._failures = 0
+            raise InputError(
+                f"the last {failures} calls of tools all failed, lately with "
+                f"{broken[-1].text!r:.200}; if that is the policy's doing, raise "
+                "task_options.max_failures"
+            )
 
     def _run_in_time(self, call: Call) -> Result:
         if (tool := self._tools.get(call.name)) is None:
@@ -57,7 +80,9 @@ class Toolbox:
         )
         thread.start()
         thread.join(self._timeout)
-        late = Result.error(f"{call.name} took over {self._timeout:g} seconds")
+        late = Result.error(
+            f"{call.name} took over {self._timeout:g} seconds", broke=True
+        )
         return results[0] if results else late
 
 
@@ -92,7 +117,7 @@ class _Tool:
                 value = json.dumps(value, ensure_ascii=False, default=str)
             return Result(str(value))
         except BaseException as error:  # Even `sys.exit` only ends the call.
-            return Result.error(f"{type(error).__name__}: {error}")
+            return Result.error(f"{type(error).__name__}: {error}", broke=True)
 
 
 def _binder(function: Function) -> Any:

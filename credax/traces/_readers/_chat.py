@@ -14,6 +14,7 @@ from credax.traces._readers._messages import (
     opened,
     read_messages,
 )
+from credax.traces._readers._tasks import DIALOGUE
 
 
 def is_chat(value: Any, fields: Fields) -> bool:
@@ -51,7 +52,7 @@ def read_chat(items: Any, fields: Fields, *, names_task: bool = False) -> Episod
         return episode
     # A dialogue's first message does not state its task, and may differ among trials.
     return dataclasses.replace(
-        episode, problem=joined(["dialogue", episode.system, *said * (not names_task)])
+        episode, problem=joined([DIALOGUE, episode.system, *said * (not names_task)])
     )
 
 

@@ -1,7 +1,5 @@
 """Finds a record's fields, under their usual names or those that the user gives."""
 
-import contextlib
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -70,14 +68,6 @@ def plain_text(value: Any) -> str:
     """Of a string or a number; else empty."""
     is_text = type(value) in (str, int, float) and str(value).strip()
     return as_text(value, "text").strip() if is_text and value == value else ""
-
-
-def parsed(value: Any) -> Any:
-    """Columns and attributes often hold JSON as a string."""
-    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
-        with contextlib.suppress(ValueError):
-            return json.loads(value)
-    return value
 
 
 def follow(value: Any, path: str) -> Any:

@@ -14,7 +14,7 @@ from credax.traces._readers._recognition import FORMATS, Records, episodes, is_r
 from credax.traces._readers._tasks import TaskNames
 
 MAX_BYTES = 2**28
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet")
+_SUFFIXES: tuple[str, ...] = (".json", ".jsonl", ".ndjson", ".parquet")
 _SUFFIXES += tuple(dict.fromkeys(x.suffix for x in FORMATS if x.suffix))
 
 Source = str | os.PathLike[str] | Sequence[Any]

@@ -7,12 +7,13 @@ from typing import Any
 
 from credax._options import InputError
 from credax.tasks._qa._questions import _question
+from credax.tasks._records import parsed
 from credax.traces._answers import gives
 from credax.traces._episode import Episode, Turn
 from credax.traces._readers._blocks import text_of
 from credax.traces._readers._chat import is_chat, read_chat
 from credax.traces._readers._decomposition import read_decomposition
-from credax.traces._readers._fields import USUAL, Fields, parsed, plain_text
+from credax.traces._readers._fields import USUAL, Fields, plain_text
 from credax.traces._readers._labels import gold_texts, labelled
 from credax.traces._readers._messages import ROLES
 from credax.traces._readers._tagged import is_tagged, read_tagged

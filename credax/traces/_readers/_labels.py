@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from credax._options import InputError
+from credax.tasks._records import parsed
 from credax.traces._episode import Episode
-from credax.traces._readers._fields import USUAL, Fields, follow, parsed, plain_text
+from credax.traces._readers._fields import USUAL, Fields, follow, plain_text
 
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)\"""")
 _PRINTED_ARRAY = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
@@ -26,6 +27,9 @@ def labelled(
         if name in fields.named or getattr(episode, name) in (None, "", ()):
             found = list(fields.present(record, name, usual))
             episode = _taken(episode, name, convert, found, name in fields.named)
+    hints = [f"--fields={name}=" for name in fields.named]
+    notes = tuple(x for x in episode.notes if not any(hint in x for hint in hints))
+    episode = dataclasses.replace(episode, notes=notes)
     if "task" in fields.named and episode.task:
         return dataclasses.replace(episode, problem=episode.task)
     return episode

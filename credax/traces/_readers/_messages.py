@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from credax._options import InputError
-from credax.tasks._records import whole_characters
+from credax.tasks._records import parsed, whole_characters
 from credax.traces._episode import Episode, Turn
 from credax.traces._readers._blocks import (
     CALL_TYPES,
@@ -23,7 +23,7 @@ from credax.traces._readers._blocks import (
     thought,
     type_of,
 )
-from credax.traces._readers._fields import USUAL_FIELDS, Fields, parsed
+from credax.traces._readers._fields import USUAL_FIELDS, Fields
 from credax.traces._readers._parts import usual_blocks
 
 _SPELLINGS = {

@@ -69,7 +69,7 @@ def _read_part(tool: Format, part: Any, fields: Fields) -> Results:
     if episode := tool.read(part):
         prompt = fields.text(part, "prompt") if "prompt" in fields.named else ""
         episode = dataclasses.replace(
-            episode, format=tool.name, prompt=episode.prompt or prompt
+            episode, format=episode.format or tool.name, prompt=episode.prompt or prompt
         )
         yield _limited(labelled(episode, part, tool.paths, fields))
 
@@ -92,6 +92,7 @@ def _unwrapped(place: str, record: Any, fields: Fields) -> list[tuple[str, Any]]
         (f"{place}, {repr(name)[1:-1]}[{index}]", inherit(item))
         for name, items in record.items()
         if isinstance(items, list)
+        and not is_record(items, fields)
         and any(_format_of(x, fields) or shape_of(x, fields) for x in items)
         for index, item in enumerate(items)
     ]

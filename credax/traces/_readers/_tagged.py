@@ -2,9 +2,9 @@
 
 import re
 
+from credax.tasks._records import parsed
 from credax.traces._episode import Episode, Turn
 from credax.traces._readers._blocks import text_of, written_call
-from credax.traces._readers._fields import parsed
 
 _TAG = re.compile(r"</?(search|answer|information|think)>|<\|begin_of_query\|>")
 # A block that is never closed ends where the agent takes up its own tags again.

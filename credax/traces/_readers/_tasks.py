@@ -6,6 +6,7 @@ import dataclasses
 from credax._hashing import json_digest
 from credax.traces._episode import Episode
 
+DIALOGUE = "a dialogue"  # Opens the `problem` of one.
 _NAME_LENGTH = 200
 _SPLIT = "its task id is another task's too; --fields=task=NAME groups by a field alone"
 
@@ -26,9 +27,10 @@ class TaskNames:
         # A field called `answer` may be the agent's own, which differs among trials.
         if not by_id_alone and episode.sources.get("gold") != "answer":
             shared += episode.gold
-        # The prompt may be a mere greeting, so it needs an id or a gold beside it.
-        prompt = episode.prompt * (has_id or bool(episode.gold) or not episode.problem)
-        texts = list(filter(None, [episode.problem, prompt])) or [""]
+        texts = [episode.problem or episode.prompt]
+        # Another trial may have ended before the user spoke again.
+        if episode.problem.startswith(DIALOGUE) and (has_id or episode.gold):
+            texts.append(episode.prompt)
         marks = [json_digest([*shared, text])[:16] for text in texts]
         if not (number := max(self._numbers.get(mark, 0) for mark in marks)):
             number = self._counts[hash(name)] = self._counts[hash(name)] + 1

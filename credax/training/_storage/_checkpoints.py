@@ -1,5 +1,9 @@
 """Orbax checkpoints of named arrays, with a format version."""
 
+import contextlib
+import logging
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -8,17 +12,18 @@ import orbax.checkpoint as ocp
 
 from credax._devices import release_memory
 from credax._options import InputError
+from credax._processes import once
 
 FORMAT_VERSION = 1
 
 T = TypeVar("T")
 
 
-def check_format(version: Any, source: Path) -> None:
-    if version != FORMAT_VERSION:
+def check_format(version: Any, source: object, latest: int = FORMAT_VERSION) -> None:
+    if version not in range(1, latest + 1):
         raise InputError(
-            f"{source} has format version {version}, but this credax reads version "
-            f"{FORMAT_VERSION}; upgrade credax"
+            f"{source} has format version {version}, but this credax reads up to "
+            f"version {latest}; upgrade credax"
         )
 
 
@@ -56,8 +61,26 @@ class Checkpoints:
             state=ocp.args.PyTreeSave(_by_name(state)),
             format=ocp.args.JsonSave({"version": FORMAT_VERSION}),
         )
+        once(self._check_room, sum(x.nbytes for x in jax.tree.leaves(state)))
         release_memory()
-        self._manager.save(step, args=items, force=True)
+        try:
+            with _unlogged():
+                self._manager.save(step, args=items, force=True)
+        except Exception as error:  # As in `_read`.
+            reason = str(error).partition("\n")[0][:200]
+            raise self._unwritten(reason) from error
+
+    def _check_room(self, size: int) -> None:
+        if (free := shutil.disk_usage(self._folder).free) < size:
+            raise self._unwritten(
+                f"it needs {size / 1e6:,.1f} MB, and {free / 1e6:,.1f} are free"
+            )
+
+    def _unwritten(self, reason: str) -> InputError:
+        return InputError(
+            f"cannot write a checkpoint in {self._folder}: {reason}; make room on the "
+            "disk, and run the same command to carry on from the last checkpoint"
+        )
 
     def restore(self, step: int, like: T) -> T:
         """Reads the arrays that `like` has, which may be only some of those stored."""
@@ -101,6 +124,17 @@ def part_of(state: Any, like: T) -> T:
     arrays = _by_name(state)
     leaves = [arrays[name] for name in _by_name(like)]
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+@contextlib.contextmanager
+def _unlogged() -> Iterator[None]:
+    """Orbax logs a traceback for each of its tasks that a failure ends."""
+    level = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(level)
 
 
 def _by_name(state: Any) -> dict[str, jax.Array]:

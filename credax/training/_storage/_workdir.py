@@ -17,31 +17,48 @@ import credax
 from credax._hashing import json_digest
 from credax._json import read_json
 from credax._options import InputError, from_mapping
+from credax._processes import once
 from credax.training._config import AUTO, Config
-from credax.training._storage._checkpoints import FORMAT_VERSION, check_format
+from credax.training._storage._checkpoints import check_format
 from credax.training._storage._metrics import read_metrics
+from credax.training._storage._migration import (
+    FORMAT_VERSION,
+    earlier_defaults,
+    migrated,
+    with_values,
+)
+from credax.training._storage._remote import Mirror, remote_path
 
-# These change when a run stops or saves, where and how fast it runs, or how it reaches
-# a server; not its results, but for rounding.
-_FREE = (
+# These change when a run stops, saves or evaluates, where and how fast it runs, or how
+# long it waits for a tool or a server; not what it learns, but for rounding.
+_FREE = {
     "steps",
     "checkpoint_every",
+    "checkpoint_minutes",
     "warm_start.checkpoint_every",
     "micro_batch_size",
     "model.remat",
     "model.fused_attention",
+    "eval.every",
+    "eval.batch_size",
     "mesh.data",
     "mesh.fsdp",
     "task_options.retriever_url",
     "task_options.retriever_timeout",
+    "task_options.timeout",
+    "task_options.concurrency",
+    "task_options.max_failures",
     "judge_options.url",
     "judge_options.key_variable",
+    "judge_options.max_tokens",
+    "judge_options.constrain",
     "judge_options.concurrency",
     "judge_options.timeout",
     "judge_options.retries",
     "judge_options.max_failures",
     "judge_options.cache_dir",
-)
+}
+_RESULTS = ("checkpoints", "metrics.jsonl", "tensorboard", "run.json")
 _PACKAGES = (
     "jax",
     "jaxlib",
@@ -54,21 +71,73 @@ _PACKAGES = (
 
 
 class Workdir:
+    """A folder on this machine, or at an address such as `gs://bucket/run`.
+
+    The checkpoints and logs of a remote one are at hand only while it is `opened`.
+    """
+
     def __init__(self, path: str | os.PathLike[str]):
         if not os.fspath(path):
             raise InputError("the work folder's name is empty")
-        self.path = Path(path).expanduser()
-        self.checkpoints = self.path / "checkpoints"
-        self.metrics = self.path / "metrics.jsonl"
-        self.tensorboard = self.path / "tensorboard"
+        self._remote = remote_path(path)
+        self.path: Path = self._remote or Path(path).expanduser()
+        self._local = self.path
+        self._mirror: Mirror | None = None
         self._config = self.path / "config.json"
         self._run = self.path / "run.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self._local / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self._local / "metrics.jsonl"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self._local / "tensorboard"
+
+    @contextlib.contextmanager
+    def opened(self, cache: Path, *, to_write: bool = False) -> Iterator[None]:
+        """A writer keeps other writers out."""
+        with contextlib.ExitStack() as held:
+
+            def enter() -> str:
+                if self._remote:
+                    self._mirror = held.enter_context(
+                        Mirror(self.path, cache, to_write)
+                    )
+                    return str(self._mirror.local)
+                if to_write:
+                    held.enter_context(self._lock())
+                return str(self.path)
+
+            self._local = Path(once(enter))
+            yield
+
+    def publish(self) -> None:
+        """After a checkpoint: a remote folder gets it, and the logs."""
+        if self._remote:
+            once(lambda: self._mirror and self._mirror.push())
 
     def read_config(self) -> Config:
         if not self._config.exists():
             raise InputError(f"{self.path} is not a work folder: it has no config.json")
-        check_format(self._read_run().get("format_version"), self._run)
-        return from_mapping(Config, read_json(self._config))
+        return from_mapping(Config, migrated(read_json(self._config), self._format))
+
+    def kept_defaults(self, config: Config) -> dict[str, Any]:
+        """By dotted name: what `config` leaves to defaults that have changed since."""
+        if not self._config.exists():
+            return {}
+        return earlier_defaults(config, self.read_config(), self._format)
+
+    @property
+    def _format(self) -> int:
+        """That in which the run began."""
+        found = self._read_run().get("format_version")
+        check_format(found, self._run, FORMAT_VERSION)
+        return int(found or 0)
 
     @property
     def dtype(self) -> str:
@@ -78,16 +147,24 @@ class Workdir:
     def check_config(self, config: Config, defaults: Config) -> None:
         """Refuses a folder that holds anything but this run."""
         if not self._config.exists():
-            if self.checkpoints.exists() or self.metrics.exists():
-                raise InputError(
-                    f"{self.path} holds results but no config.json; choose another"
-                )
+            for name in _RESULTS:
+                if (self.path / name).exists() and not self._is_own(name):
+                    raise InputError(
+                        f"{self.path} holds a {name} that a run would replace, and no "
+                        "config.json; choose another folder"
+                    )
             return
         if changes := self.changes(config, defaults):
             raise InputError(
                 f"{self.path} holds a run with another config ({'; '.join(changes)}); "
                 "choose another folder, or restore these values"
             )
+
+    def _is_own(self, name: str) -> bool:
+        """A run that was killed as it began may have written only its run.json."""
+        with contextlib.suppress(InputError):
+            return name == "run.json" and "fingerprints" in self._read_run()
+        return False
 
     def changes(self, config: Config, defaults: Config) -> list[str]:
         """An option that the stored config lacks was added since, with its default."""
@@ -118,47 +195,69 @@ class Workdir:
                     f"the {name} changed since the run in {self.path} began"
                 )
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout as error:
-            raise InputError(f"another run is using {self.path}") from error
-        with lock:
-            yield
-
-    def record(self, config: Config, **fingerprints: str) -> None:
-        """Saves the config, and each set of versions that has trained the run."""
+    def record(
+        self,
+        config: Config,
+        fingerprints: dict[str, str],
+        code: dict[str, str],
+        *,
+        step: int | None,
+        accept_changed_code: bool,
+    ) -> None:
+        """Saves the config, and all the versions and code that have trained the run."""
         versions = {"credax": credax.__version__, "python": platform.python_version()}
         versions |= {name: version(name) for name in _PACKAGES}
         versions["backend"] = jax.default_backend()
-        earlier = self._read_run()["versions"] if self._config.exists() else []
-        run = {
-            "format_version": FORMAT_VERSION,
-            "fingerprints": fingerprints,
-            "versions": earlier + [versions] * (versions not in earlier),
-        }
-        _write_json(self._run, run)
-        _write_json(self._config, dataclasses.asdict(config))
+        run: dict[str, Any] = {"format_version": FORMAT_VERSION, "versions": []}
+        run |= self._read_run() if self._config.exists() else {}
+        changed = [k for k, x in code.items() if run.get("code", {}).get(k, x) != x]
+        if changed and step is not None:  # Before that, there is nothing to mix up.
+            if not accept_changed_code:
+                raise InputError(
+                    f"the code of {', '.join(changed)}, or Python itself, changed "
+                    f"since the run in {self.path} began; choose another folder, or "
+                    "carry on with --accept_changed_code"
+                )
+            accepted = {"after_step": step, "changed": changed}
+            run["accepted_changes"] = [*run.get("accepted_changes", []), accepted]
+        run["versions"] += [versions] * (versions not in run["versions"])
+        self._write(self._run, run | {"fingerprints": fingerprints, "code": code})
+        self._write(self._config, dataclasses.asdict(config))
+
+    def _lock(self) -> contextlib.AbstractContextManager[Any]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            return filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise InputError(f"another run is using {self.path}") from error
+
+    def _write(self, path: Path, value: Any) -> None:
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_text(json.dumps(value, indent=2) + "\n")
+        partial.replace(path)
 
     def _read_run(self) -> dict[str, Any]:
         return read_json(self._run)
 
 
-def default_workdir(config: Config, defaults: Config) -> Path:
-    """Named after the config: the same command resumes, and another starts afresh."""
+def default_workdir(given: Config, config: Config, defaults: Config) -> Path:
+    """Named after the config: the same command resumes, and another starts afresh.
+
+    `config` is what was `given`, completed.
+    """
     digest = json_digest(_essentials(config), sort_keys=True)
     task, method = (
         name.rpartition(":")[2].lower() for name in (config.task, config.method)
     )
     stem = f"{task}-{method}-seed{config.seed}-"
     named = Path("runs", stem + digest[:6])
-    # A release that adds an option changes the digest, but not which run is meant.
-    for folder in [] if named.exists() else sorted(named.parent.glob(stem + "?" * 6)):
+    # A release that adds an option or changes a default changes the digest too.
+    for path in [] if named.exists() else sorted(named.parent.glob(stem + "?" * 6)):
         with contextlib.suppress(InputError):
-            if not Workdir(folder).changes(config, defaults):
-                return folder
+            folder = Workdir(path)
+            as_then = with_values(config, folder.kept_defaults(given))
+            if not folder.changes(as_then, defaults):
+                return path
     return named
 
 
@@ -178,9 +277,3 @@ def _essentials(config: Config) -> dict[str, Any]:
                 yield prefix + name, value
 
     return {name: value for name, value in flatten(plain, "") if name not in _FREE}
-
-
-def _write_json(path: Path, value: Any) -> None:
-    partial = path.with_suffix(".partial")
-    partial.write_text(json.dumps(value, indent=2) + "\n")
-    partial.replace(path)

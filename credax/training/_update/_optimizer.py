@@ -76,6 +76,7 @@ class Optimizer(NamedTuple):
 
     def _learning_rate(self, count: jax.Array) -> jax.Array:
         config = self.config
+        assert config.learning_rate is not None  # `with_rates` has set it.
         rate = config.learning_rate * jnp.minimum(
             (count + 1) / (config.warmup_steps + 1), 1
         )

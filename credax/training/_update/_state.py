@@ -27,8 +27,8 @@ def keeps_reference(config: Config, method: Method) -> bool:
 
 
 def has_kl(config: Config, method: Method) -> bool:
-    weight = config.loss.kl_weight or config.loss.kl_reward_weight
-    return bool(weight) and method._uses_advantages
+    in_loss = config.loss.kl_weight and method._uses_advantages
+    return bool(in_loss or config.loss.kl_reward_weight)
 
 
 def init_method(key: jax.Array, method: Method, policy: Policy) -> Any:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +25,7 @@ from credax.rollout._generators import Generator, generator_for
 from credax.rollout._policy import policy_of
 from credax.tasks import Task
 from credax.training._config import Config
+from credax.training._defaults import with_rates
 from credax.training._evaluation import episode_metrics
 from credax.training._update._batches import Batch
 from credax.training._update._learner import Learner
@@ -78,7 +80,8 @@ class Trainer:
     """Knows a method only by its protocol.
 
     A small token task's stages are pure functions, each compiled on its own. `on_host`,
-    as on text, they go through the engine, and an update uses up the state it is given.
+    as on text, they go through the engine, and an update uses up the state it is given,
+    once it has called `before_change`.
     """
 
     def __init__(
@@ -89,7 +92,12 @@ class Trainer:
         judge: Judge | None = None,
         *,
         on_host: bool = False,
+        before_change: Callable[[], None] = lambda: None,
     ):
+        config = dataclasses.replace(
+            with_rates(config), loss=config.loss.settled(method.paper_loss)
+        )
+        self._before_change = before_change
         self.config, self.task, self.method, self.judge = config, task, method, judge
         self.on_host = on_host or not task.jittable
         self.optimizer = Optimizer(config.optimizer, method._estimates_gradient)
@@ -176,7 +184,7 @@ class Trainer:
         probes.judge_counts |= collected.judge_counts
         played = trajectory = collected.trajectory
         given = self._reference(backbone, state, probes, played)
-        if given and (weight := config.loss.kl_reward_weight):
+        if weight := config.loss.kl_reward_weight:
             trajectory = _charge_kl(played, given["reference"], weight)
         own = with_frozen(state.method, backbone.frozen)
         credit = self.method.credit(credit_key, own, probes, trajectory)
@@ -248,6 +256,7 @@ class Trainer:
                     backbone, learner.params, batch
                 )
                 tokens += read
+            self._before_change()
             learner, progress = self.optimizer.descend(learner, gradients, pace, moves)
             reports.append(report | progress)
             del gradients

@@ -10,5 +10,4 @@ from search_r1_setting import team_config
 def get_config() -> ConfigDict:
     config = team_config("sharp", "Qwen/Qwen3-8B", "planner", workers=3, searches=2)
     config.update(steps=180, batch_size=256, group_size=8)
-    config.loss.update(ratio="trace", aggregation="sequence_sum")
     return config

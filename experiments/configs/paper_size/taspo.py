@@ -11,5 +11,4 @@ def get_config() -> ConfigDict:
     config = search_config("taspo", "Qwen/Qwen2.5-3B-Instruct")
     config.task_options.update(reward="exact_match")
     config.update(steps=150, batch_size=128, group_size=8)
-    config.loss.aggregation = "sequence_mean"
     return config

@@ -245,7 +245,7 @@ def test_the_reward_sees_the_chat_and_is_asked_about_an_unanswered_one(
         ({"prepare": lambda r: {"prompt": "same"}}, "must be held out"),
         ({"prepare": lambda r: {"prompt": [{"content": "a"}]}}, "'role' must be"),
         ({"prepare": lambda r: {"demonstration": "5"}}, "list of chat messages"),
-        ({"eval_files": ()}, "one prompt is too few"),
+        ({"eval_files": ()}, "too few to hold some out"),
     ],
 )
 def test_faults_in_the_users_parts_are_named(changes, message, tokenizer, tmp_path):
@@ -253,7 +253,7 @@ def test_faults_in_the_users_parts_are_named(changes, message, tokenizer, tmp_pa
         act_out(make_task(tokenizer, tmp_path, [says("5")], **changes))
 
 
-def test_a_tenth_is_held_out_whatever_the_order_or_form(tokenizer, tmp_path):
+def test_the_same_are_held_out_whatever_the_order_or_form(tokenizer, tmp_path):
     records = [{"prompt": f"Say {n % 20}.", "answer": n} for n in range(40)]
     as_chats = [
         {"prompt": [{"role": "user", "content": [{"text": r["prompt"]}]}]}
@@ -269,7 +269,7 @@ def test_a_tenth_is_held_out_whatever_the_order_or_form(tokenizer, tmp_path):
     ]
     held = [{x.digest for x in task.held_out._examples} for task in tasks]
     assert held[0] == held[1] and not held[0] & {x.digest for x in tasks[0]._examples}
-    assert (tasks[0].spec.num_problems, tasks[0].held_out.spec.num_problems) == (36, 4)
+    assert tasks[0].spec.num_problems + 2 * len(held[0]) == 40
     assert [task.provides for task in tasks] == [{"gold"}, set()]
 
     write_lines(tmp_path / "a.jsonl", [*records, {"question": "Why?"}])

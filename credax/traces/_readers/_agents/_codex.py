@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from credax._options import InputError
+from credax.tasks._records import parsed
 from credax.traces._episode import Episode
 from credax.traces._readers._agents._sessions import read_session
 from credax.traces._readers._blocks import listed, text_of, type_of
-from credax.traces._readers._fields import follow, parsed, plain_text
+from credax.traces._readers._fields import follow, plain_text
 from credax.traces._readers._format import Format, Record
 
 _LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")

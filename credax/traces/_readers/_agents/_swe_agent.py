@@ -5,10 +5,11 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from credax.tasks._records import parsed
 from credax.traces._episode import Episode, Turn
 from credax.traces._readers._agents._benchmarks import ADDED, problem_of
 from credax.traces._readers._blocks import call_text, joined, listed, text_of, thought
-from credax.traces._readers._fields import follow, parsed, plain_text
+from credax.traces._readers._fields import follow, plain_text
 from credax.traces._readers._format import Format, Record
 from credax.traces._readers._messages import episode_of, read_messages
 

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from credax.tasks._records import parsed
 from credax.traces._episode import Episode
 from credax.traces._readers._evaluations._decoded import read_decoded
-from credax.traces._readers._fields import parsed
 from credax.traces._readers._messages import Message, episode_of, read_messages
 from credax.traces._readers._tagged import tagged_turns, with_calls
 

@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Iterator
 
+from credax.tasks._records import parsed
 from credax.traces._episode import Episode
-from credax.traces._readers._fields import follow, parsed
+from credax.traces._readers._fields import follow
 from credax.traces._readers._format import Format, Record
 from credax.traces._readers._tracing._feedback import rewarded
 from credax.traces._readers._tracing._payloads import (

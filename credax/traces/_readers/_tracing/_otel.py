@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 from credax._options import InputError
+from credax.tasks._records import parsed
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import text_of
-from credax.traces._readers._fields import parsed
 from credax.traces._readers._format import Format, Record
 from credax.traces._readers._messages import Message, read_message
 from credax.traces._readers._tracing._openinference import kind_of, openinference_step
