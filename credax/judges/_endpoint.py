@@ -73,10 +73,16 @@ class OpenAIJudge(LanguageModelJudge):
         [reply] = self._ask(["Reply with one word: yes"], ("no", "yes"))
         if reply.failure in ("errors", "timed_out"):
             raise InputError(f"cannot use the judge, because {reply.detail}")
+        self._served[:] = [reply.model]
 
     @property
     def _identity(self) -> object:
-        return [self.url, self._request, self.constrain]
+        return [self.url, self._request, self.constrain, self._served]
+
+    @functools.cached_property
+    def _served(self) -> list[str]:
+        """The model that answered the trial. Some servers take any name for theirs."""
+        return []
 
     @property
     def _request(self) -> dict[str, Any]:
@@ -127,7 +133,9 @@ class OpenAIJudge(LanguageModelJudge):
         if self.constrain:
             request["response_format"] = verdict_format(options)
         try:
-            return _read(client.chat.completions.create(**request), prompt, options)
+            completion = client.chat.completions.create(**request)
+            model = str(completion.model)
+            return _read(completion, prompt, options)._replace(model=model)
         except openai.APITimeoutError:
             detail = f"{self.url} did not answer in {self.timeout:g} s"
             return Reply(failure="timed_out", detail=detail)

@@ -38,6 +38,7 @@ class Reply(NamedTuple):
     tokens: int = 0
     failure: str = ""
     detail: str = ""
+    model: str = ""  # As a server names it.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -21,7 +21,7 @@ def read_sheet(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             marks = "\t" if path.suffix.lower() == ".tsv" else ",;\t"
             lines = itertools.chain([first], file)
             rows = csv.reader(lines, delimiter=max(marks, key=first.count), strict=True)
-            names, line = [], 1
+            names, line = list[str](), 1
             for cells in rows:
                 if names and any(map(str.strip, cells)):
                     yield line, _row(names, cells, line)

@@ -54,8 +54,8 @@ class Guard:
 
     def is_due(self) -> bool:
         """Whether to save by the clock. Called between steps, where it may stop too."""
-        late = time.monotonic() - self._saved_at >= self._seconds
-        received, late = largest(self.received, late)
+        waited = time.monotonic() - self._saved_at
+        received, late = largest(self.received, waited >= self._seconds)
         if received:
             self.received = received
             raise Stopped

@@ -145,8 +145,8 @@ def warm_start(
                     guard.save(save)
     if spoilt:
         progress.say(
-            f"warm start: left out {spoilt} demonstrations in which a tool failed, "
-            "and so was not cached"
+            f"warm start: left out {spoilt} demonstrations in which a tool "
+            "failed, and so was not cached"
         )
     if done and device_count() == 1:
         # Orbax commits what it reads to a device. A new optimiser's state is not
@@ -168,7 +168,7 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
     config = dataclasses.asdict(experiment.config)
     del config["warm_start"]["checkpoint_every"]
     names = ("task", "task_options", "model", "warm_start", "seed", "micro_batch_size")
-    ingredients = [
+    ingredients: list[object] = [
         {name: config[name] for name in names},
         [credax.__version__, jax.__version__, jax.default_backend()],
         [

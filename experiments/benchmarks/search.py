@@ -13,7 +13,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 from absl import app, flags
 
@@ -24,6 +23,13 @@ from experiments.benchmarks._timing import Work
 
 MODEL = flags.DEFINE_string("model", None, "A Hugging Face folder.", required=True)
 PADDED = "287f29e"
+# Today's task, for that engine to play.
+TASK_FILES = (
+    "credax/tasks/_qa/*.py",
+    "credax/tasks/_records.py",
+    "credax/tasks/_sheets.py",
+    "credax/models/_reply_ends.py",
+)
 
 
 def updating(model: str, method: str, source: str = "") -> Work:
@@ -46,8 +52,8 @@ def main(_: list[str]) -> None:
             ["git", "-C", root, "archive", PADDED, "credax"]
         )
         subprocess.run(["tar", "-xC", source], input=archive, check=True)
-        task = Path("credax/tasks/_qa")
-        shutil.copytree(root / task, source / task, dirs_exist_ok=True)
+        for file in (x for pattern in TASK_FILES for x in root.glob(pattern)):
+            shutil.copy(file, source / file.relative_to(root))
         update = functools.partial(functools.partial, updating, MODEL.value)
         figures, rewards = race(
             {

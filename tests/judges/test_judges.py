@@ -190,6 +190,17 @@ def test_a_judge_that_keeps_failing_gives_up_early_and_hides_the_key(
             judge._connect()
 
 
+def test_another_model_behind_the_same_name_is_asked_again():
+    choices = []
+    with stand_in(None) as server:
+        for model, said in [("a.gguf", "no"), ("a.gguf", "yes"), ("b.gguf", "yes")]:
+            reply = completion(said)[1] | {"model": model}
+            server.respond = lambda _, reply=reply: (200, reply)
+            (judge := endpoint(server))._connect()
+            choices.append(judge._replies(["Well?"], HELPED.options)["Well?"].choice)
+    assert choices == [0, 0, 1]
+
+
 def test_openais_key_and_account_reach_no_other_server(monkeypatch):
     for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
         monkeypatch.setenv(f"OPENAI_{name}", "sk-secret")

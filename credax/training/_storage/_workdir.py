@@ -119,7 +119,7 @@ class Workdir:
     def publish(self) -> None:
         """After a checkpoint: a remote folder gets it, and the logs."""
         if self._remote:
-            once(lambda: self._mirror and self._mirror.push())
+            once(lambda: self._mirror.push() if self._mirror else None)
 
     def read_config(self) -> Config:
         if not self._config.exists():

@@ -26,10 +26,12 @@ def pool(tokenizer, folder, file, **options):
 @pytest.mark.parametrize(
     ("name", "text"),
     {
-        "plain.csv": 'prompt,answer\n"Where is order 0, né?",Oslo\n"Say ""hi""\nagain",7',
+        "plain.csv": 'prompt,answer\n"Where is order 0, né?",Oslo\n'
+        '"Say ""hi""\nagain",7',
         "excel.CSV": "\ufeffprompt;answer;\r\nWhere is order 0, né?;Oslo;\r\n;;\r\n"
         '"Say ""hi""\r\nagain";7;\r\n',
-        "tabs.tsv": 'prompt\t answer\nWhere is order 0, né?\tOslo\n"Say ""hi""\nagain"\t7\n',
+        "tabs.tsv": "prompt\t answer\nWhere is order 0, né?\tOslo\n"
+        '"Say ""hi""\nagain"\t7\n',
     }.items(),
 )
 def test_a_spreadsheet_gives_its_prompts(name, text, tokenizer, tmp_path):
