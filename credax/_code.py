@@ -4,6 +4,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import re
 import site
 import sys
 import sysconfig
@@ -13,7 +14,9 @@ from typing import Any
 
 from credax._hashing import json_digest
 
-_SPECIAL = ("__call__", "__post_init__")
+_SPECIAL = ("__call__", "__init__", "__post_init__")
+_PLAIN = (bool, int, float, str, tuple)
+_PLACE = re.compile(r"\w+://|/")
 _INSTALLED = (
     *site.getsitepackages(),
     site.getusersitepackages(),
@@ -22,17 +25,14 @@ _INSTALLED = (
 
 
 def code_digest(value: Any) -> str:
-    """Of its bytecode, that of the user's own helpers, and the numbers that they name.
+    """Of its bytecode, that of the user's own helpers, and the constants they name.
 
-    Comments, docstrings and layout do not count. Nor does text that is kept outside a
-    function, such as an address, or any object's state.
+    Comments, docstrings and layout do not count. Nor do addresses and paths that are
+    kept outside a function, or the data in any object, list or dict.
     """
     inner = getattr(value, "func", value)  # Of a partial.
     home = _package(getattr(inner, "__module__", None))
-    called = (
-        value if inspect.isroutine(inner) or inspect.isclass(inner) else type(inner)
-    )
-    return json_digest(list(_Reader(home).describe(called)))[:16]
+    return json_digest(list(_Reader(home).describe(value)))[:16]
 
 
 def is_built_in(cls: type) -> bool:
@@ -43,15 +43,17 @@ class _Reader:
     """Follows what is in the package `home`, or is not installed."""
 
     def __init__(self, home: str):
-        self._home, self._seen = home, set[int]()
+        self._home, self._seen = home, dict[int, Any]()
 
     def describe(self, value: Any) -> Iterator[Any]:
-        if type(value) in (bool, int, float):
-            yield repr(value)
+        if type(value) in (bool, int, float, re.Pattern):
+            yield str(getattr(value, "pattern", value))
+        elif type(value) is str:
+            yield "" if _PLACE.match(value) else value
         elif isinstance(value, CodeType):
             yield _plain(value)
         elif id(value) not in self._seen:
-            self._seen.add(id(value))
+            self._seen[id(value)] = value  # Held, so that its id is not used again.
             for part in self._parts(value):
                 yield from self.describe(part)
 
@@ -66,6 +68,14 @@ class _Reader:
             yield from self._members(value)
         elif isinstance(value, FunctionType) and self._is_users(value.__globals__):
             yield from (value.__code__, *self._named(value))
+        elif type(value) is tuple:
+            yield from value
+        elif type(value) in (list, dict):  # It may fill up as the run goes.
+            yield from filter(
+                callable, value.values() if type(value) is dict else value
+            )
+        else:
+            yield type(value)
         if inspect.getattr_static(value, "__wrapped__", None):
             yield value.__wrapped__
 
@@ -79,15 +89,16 @@ class _Reader:
     def _named(self, function: FunctionType) -> Iterator[Any]:
         """Its defaults, what it closes over, and the globals that it names."""
         yield from function.__defaults__ or ()
+        yield from (function.__kwdefaults__ or {}).values()
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # Not yet assigned.
                 yield cell.cell_contents
         names, own = sorted(set(_names(function.__code__))), function.__globals__
         modules = [vars(x) for name in names if inspect.ismodule(x := own.get(name))]
         for scope in filter(self._is_users, [own, *modules]):
-            # A number counts only under a constant's name; others may be counters.
+            # A plain value counts only under a constant's name; others may be counters.
             values = ((name, scope[name]) for name in names if name in scope)
-            yield from (x for name, x in values if name.isupper() or callable(x))
+            yield from (x for k, x in values if k.isupper() or type(x) not in _PLAIN)
 
     def _is_users(self, scope: dict[str, Any]) -> bool:
         package = _package(scope.get("__name__"))

@@ -39,6 +39,7 @@ class AnswerGame:
             turns stay in every context.
         answered: The turn at which the context stops, shape `[B, G, T]`; by default the
             last, unless an observation follows it and it does not hold the answer.
+            What is shorter than every other observation is taken for a template's end.
 
     Attributes:
         eligible: The players, shape `[B, G, T]`.
@@ -88,7 +89,8 @@ class AnswerGame:
                     "no episode seems to answer, since tokens follow every last "
                     "action; pass answered=, so that no context holds an answer"
                 )
-            states_it = layout.group(self._ends_in_answer(layout, responses))
+            holds_it = self._ends_in_answer(layout, responses)
+            states_it = layout.group(holds_it | layout._ends_in_template)
             answered |= last(layout.turn_mask) & states_it[..., None]
         shown = layout.turn_mask & (
             as_mask("answered", answered, shape).cumsum(-1) == 0
@@ -145,14 +147,16 @@ class AnswerGame:
             worth[wanted] = (np.asarray(sums) / list(map(len, targets)))[indices]
         return jnp.asarray(worth)
 
-    def _ends_in_answer(self, layout: Layout, responses: Any) -> list[bool]:
+    def _ends_in_answer(self, layout: Layout, responses: Any) -> np.ndarray:
         """Whether each row's last action holds the answer's ids."""
-        return [
-            any(tuple(ids[i : i + len(answer)]) == answer for i in range(len(ids)))
-            for ids, answer in zip(
-                layout._last_actions(responses), self._answers, strict=True
-            )
-        ]
+        return np.array(
+            [
+                any(tuple(ids[i : i + len(answer)]) == answer for i in range(len(ids)))
+                for ids, answer in zip(
+                    layout._last_actions(responses), self._answers, strict=True
+                )
+            ]
+        )
 
     def _pair(self, episode: tuple[int, int], keep: np.ndarray) -> tuple[Ids, Ids]:
         """The context and the target of one coalition."""

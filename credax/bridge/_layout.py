@@ -158,6 +158,14 @@ class Layout:
             for ids, real, turn in rows
         ]
 
+    @property
+    def _ends_in_template(self) -> np.ndarray:
+        """Whether less follows a row's last action than parts any two actions."""
+        sizes = self._sum_turns(~self._acted)
+        between = np.pad(self._played, [(0, 0), (0, 1)])[:, 1:]
+        shortest = sizes[between].min() if between.any() else 0
+        return sizes.sum(-1, where=~between) < shortest
+
     def _last_actions(self, responses: Any) -> list[list[int]]:
         final = self._acted & (self._turn == self._turn.max(-1, keepdims=True))
         rows = zip(as_numpy("responses", responses), final, strict=True)

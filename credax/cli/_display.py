@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import rich.box
 import rich.console
-import scipy.stats
 from rich.markup import escape
 from rich.table import Table
 from rich.text import Text
@@ -26,6 +25,8 @@ class Console(rich.console.Console):
 
 def interval(values: np.ndarray) -> tuple[float, float]:
     """95% for the mean: Wilson's for values of 0 and 1, otherwise Student's."""
+    import scipy.stats  # It would add a second to the start of every command.
+
     if np.isin(values, (0, 1)).all():
         test = scipy.stats.binomtest(int(values.sum()), len(values))
         return tuple(test.proportion_ci(method="wilson"))

@@ -21,7 +21,7 @@ _OPENAI = re.compile(r"([a-z]+\.)?api\.openai\.com(:443)?")
 _ACCOUNT_HEADERS = ("OpenAI-Organization", "OpenAI-Project")
 # Tokenizers split text at least this finely before they merge anything.
 _PIECES = re.compile(r"[^\w\s]?[^\W\d]{1,12}|\d{1,3}|[^\w\s]+")
-_SMALLEST_CONTEXT = 256
+_SMALLEST_CONTEXT, _USUAL_CONTEXTS = 256, {2**n for n in range(11, 18)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -188,7 +188,10 @@ def _was_cut(prompt: str, read: int) -> bool:
     """Whether the prompt must have more tokens than the server says that it read.
 
     The closer bound serves where the count is also a round size, as a context's is.
+    Few prompts have just a context's usual size by chance.
     """
+    if {read, read + 1} & _USUAL_CONTEXTS:
+        return True
     is_round = -read % _SMALLEST_CONTEXT <= 1
     least = len(_PIECES.findall(prompt) if is_round else prompt.split())
     return _SMALLEST_CONTEXT - 1 <= read < least

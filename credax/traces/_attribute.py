@@ -21,7 +21,7 @@ from credax.traces._estimate import Estimate
 from credax.traces._likelihood import Likelihood
 from credax.traces._model import Model
 from credax.traces._options import Options
-from credax.traces._output import Output, is_of, make_row, regrouped
+from credax.traces._output import Output, is_of, make_row, renewed
 from credax.traces._readers import Source, paths_of
 from credax.traces._readers._fields import Fields
 from credax.traces._readers._files import stream
@@ -184,7 +184,7 @@ class _Job:
             if not (episode := next(episodes, None)):
                 return row
             if self._stands(row, episode):
-                return regrouped(row, episode)
+                return renewed(row, episode, self._settings)
             if row["format_version"] == 1 and (copy := output.keep_format_1()):
                 self.progress.say(f"scoring earlier results again; they stay in {copy}")
             return scored(episode)

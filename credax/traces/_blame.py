@@ -15,7 +15,7 @@ from credax.judges._language_model import LanguageModelJudge
 from credax.judges._prompts import write_prompt
 from credax.methods._teams._blame import OFF_TRACK
 from credax.tasks._text import encode_chat
-from credax.traces._answers import lacks_scale, succeeded
+from credax.traces._answers import gives, lacks_scale, succeeded
 from credax.traces._episode import Episode
 from credax.traces._model import Model
 from credax.traces._options import Options
@@ -133,6 +133,8 @@ def _check(episode: Episode) -> None:
     _check_scale(episode)
     if succeeded(episode):
         raise Unusable(_SUCCEEDED)
+    if episode.reward is None and gives(episode):
+        raise Unusable("no reward, and its reply holds the gold answer")
     if not episode.turns:
         raise Unusable("no turn to blame")
 

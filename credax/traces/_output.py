@@ -56,8 +56,13 @@ def is_of(row: Row, episode: Episode) -> bool:
     return row["fingerprint"] == fingerprint(as_stored)
 
 
-def regrouped(row: Row, episode: Episode) -> Row:
-    return row | {"task": episode.task, "fingerprint": fingerprint(episode)}
+def renewed(row: Row, episode: Episode, settings: Row) -> Row:
+    """With today's name for its task, and the settings that format 1 did not store."""
+    return row | {
+        "task": episode.task,
+        "settings": settings,
+        "fingerprint": fingerprint(episode),
+    }
 
 
 def _shares(episode: Episode, verdict: Verdict) -> Row:

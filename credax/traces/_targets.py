@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from credax.tasks._qa._answers import UNSPACED, plain_words
 from credax.traces._answers import (
     answering_turn,
     closing_reply,
@@ -16,7 +17,8 @@ from credax.traces._answers import (
 from credax.traces._episode import Episode, Turn
 
 GOLD_TARGETS = ("gold", "question_and_gold", "contrast")
-_LONGEST_QUOTE = 64  # Words; a longer answer is not said twice word for word.
+_QUOTED_WORDS = 64  # Enough to know a long answer by.
+_RECEIPT_WORDS = 3  # As in "ok", or "Message sent".
 
 
 class Unusable(Exception):
@@ -83,7 +85,7 @@ def _action(episode: Episode, name: str) -> Target:
 def _evidence(episode: Episode, answers: Sequence[str]) -> dict[int, Turn]:
     """The turns before the answer, less all in which its author gives it away.
 
-    A reply that holds it is left out, and so is a call that has it as an argument. Any
+    A reply that holds it is left out, and so is a call that only hands it over. Any
     other call is kept for its result, with the answer taken out of its text. What a
     teammate reports is evidence, as a tool's result is.
     """
@@ -91,35 +93,52 @@ def _evidence(episode: Episode, answers: Sequence[str]) -> dict[int, Turn]:
     if episode.kind == "qa":
         return turns
     anywhere = _pattern(answers)
-    # A call may repeat what the question offers, as in "Which is older, A or B?"
+    # A search may repeat what the question offers, as in "Which is older, A or B?"
     unasked = _pattern([x for x in answers if not _pattern([x]).search(episode.prompt)])
-    argument = re.compile(rf"""["'(]\s*(?:{unasked.pattern})[\s.]*["')]""", re.I)
-    author = _author(episode, anywhere)
-    kept = {}
+    last_call = max((i for i, turn in turns.items() if turn.calls), default=None)
+    author, kept = _author(episode, anywhere), {}
     for index, turn in turns.items():
+        answer = anywhere if index == len(episode.turns) - 1 else unasked
         if turn.agent != author and not marked_answer(turn):
             kept[index] = turn
         elif not turn.calls:
             if not (marked_answer(turn) or anywhere.search(turn.action)):
                 kept[index] = turn
-        elif not argument.search(spoken(turn)):
+        elif not _hands_over(turn, answer, is_last=index == last_call):
             kept[index] = dataclasses.replace(turn, action=unasked.sub("", turn.action))
     return kept
 
 
+def _hands_over(call: Turn, answer: re.Pattern[str], *, is_last: bool) -> bool:
+    """It holds the answer and learns nothing; or, as the last, has it for argument."""
+    if not answer.search(said := spoken(call)):
+        return False
+    learnt = set(plain_words(call.observation)) - set(
+        plain_words(re.sub(r"\W", " ", said))
+    )
+    if len(learnt) <= _RECEIPT_WORDS and not re.search(r"\d", "".join(learnt)):
+        return True
+    argument = rf"""^\w+\((?:.*["'])?\s*(?:{answer.pattern})[\s.]*["')]"""
+    return is_last and bool(re.search(argument, said, re.IGNORECASE | re.MULTILINE))
+
+
 def _author(episode: Episode, answer: re.Pattern[str]) -> str:
-    """Who marks an answer at the end, or else is the last to write this one."""
-    index = answering_turn(episode)
-    if index is not None and marked_answer(episode.turns[index]):
-        return episode.turns[index].agent
-    writers = [turn.agent for turn in episode.turns if answer.search(turn.action)]
-    return writers[-1] if writers else ""
+    """In a team: who marks an answer, or else writes this one in the closing turns."""
+    index, turns = answering_turn(episode), episode.turns
+    if len({turn.agent for turn in turns}) == 1:
+        return turns[0].agent
+    if index is not None and marked_answer(turns[index]):
+        return turns[index].agent
+    closing = turns[index:] if index is not None else turns[-1:]
+    return next((x.agent for x in closing if answer.search(x.action)), "")
 
 
 def _pattern(answers: Sequence[str]) -> re.Pattern[str]:
     """Finds any of them as whole words, whatever their case and punctuation."""
-    worded = (re.findall(r"\w+", re.sub(r"(?i)^(the|an?) ", "", x)) for x in answers)
-    quotes = [r"\W+".join(x) for x in worded if 0 < len(x) <= _LONGEST_QUOTE]
-    either = "|".join(sorted(quotes, key=len, reverse=True)) or "(?!)"
-    # Not `\b`, since Chinese has no spaces.
-    return re.compile(rf"(?<![a-z0-9])(?:{either})(?![a-z0-9])", re.IGNORECASE)
+    bare = (re.sub(r"(?i)^(the|an?) ", "", answer) for answer in answers)
+    worded = (re.findall(r"^-\w+|\w+", x)[:_QUOTED_WORDS] for x in bare)
+    quotes = sorted((r"\W+".join(x) for x in worded if x), key=len, reverse=True)
+    # Not `\b`: Chinese has no spaces, and JSON writes a new line as a letter.
+    letter = rf"[^\W{UNSPACED}]"
+    start = rf"(?:(?<!{letter})|(?<=\\[nrt]))"
+    return re.compile(rf"{start}(?:{'|'.join(quotes) or '(?!)'})(?!{letter})", re.I)

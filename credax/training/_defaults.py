@@ -45,7 +45,8 @@ def with_critic_rate(
         )
         if isinstance(inner, str) and isinstance(given, dict):
             return options | {"options": with_critic_rate(inner, given, model)}
-    if cls._has_critic:
+    # A subclass may have a default of its own.
+    if cls._has_critic and getattr(cls, "learning_rate", 0) == _FROM_SCRATCH.critic:
         return {"learning_rate": _rates(model).critic} | options
     return options
 

@@ -50,7 +50,10 @@ class Guard:
         self._held = True
 
     def release(self) -> None:
+        """A signal that has waited stops the work now."""
         self._held = False
+        if self.received and jax.process_count() == 1:
+            raise Stopped
 
     def is_due(self) -> bool:
         """Whether to save by the clock. Called between steps, where it may stop too."""
@@ -64,8 +67,7 @@ class Guard:
     def save(self, write: Callable[[], None]) -> None:
         self.hold()
         write()
-        self.release()
-        self._saved_at = time.monotonic()
+        self._held, self._saved_at = False, time.monotonic()
 
     @contextlib.contextmanager
     def saving_at_the_end(self, write: Callable[[], None]) -> Iterator[None]:

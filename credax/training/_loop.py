@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -181,7 +182,13 @@ class _Loop:
                 params, "before_warm_start", "before the warm start"
             )
             params = warm_start(
-                self.experiment, self.backbone, params, cache, self.progress, self.guard
+                self.experiment,
+                self.backbone,
+                params,
+                cache,
+                self.progress,
+                self.guard,
+                self.folder.warm_start,
             )
         state = self._init(params)
         if state.pool is not None:
@@ -213,9 +220,9 @@ class _Loop:
             Stream.TRAIN, self.experiment.task, step, self.config.batch_size
         )
         state, metrics = self.trainer.update(key, self.backbone, self.state, problems)
+        metrics = jax.device_get(metrics)  # A device's error comes only now.
         self.guard.hold()
         self.state, self.step, self._evaluated = state, step, False
-        metrics = jax.device_get(metrics)
         if self.log:
             self.log.write(step, metrics, {"update": time.perf_counter() - start})
         self.guard.release()
@@ -239,6 +246,7 @@ class _Loop:
                 self.log.amend(metrics, {"eval": time.perf_counter() - start})
         if last or is_late or step % self.config.checkpoint_every == 0:
             self.guard.save(self._save)
+            self.guard.release()
 
     def _save(self) -> None:
         if self.log:
@@ -246,6 +254,8 @@ class _Loop:
         if self.checkpoints.latest() != self.step:
             self.checkpoints.save(self.step, self.state)
         self.folder.publish()
+        if is_first():
+            shutil.rmtree(self.folder.warm_start, ignore_errors=True)
 
     def _save_early(self) -> None:
         self._save()

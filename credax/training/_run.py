@@ -29,10 +29,13 @@ from credax.training._memory import evaluated_together
 from credax.training._mesh import on_mesh
 from credax.training._storage._checkpoints import Checkpoints, part_of, shapes_of
 from credax.training._storage._metrics import read_metrics
+from credax.training._storage._migration import with_values
 from credax.training._storage._workdir import Workdir
 from credax.training._update._optimizer import LearnerState
 from credax.training._update._state import TrainState, init_method
 from credax.trajectory import Trajectory
+
+_SHARE = "held_out_share"
 
 
 class Run:
@@ -153,7 +156,11 @@ def load_run(workdir: str | os.PathLike[str], *, config: Config | None = None) -
     """
     folder = Workdir(workdir)
     stored = folder.read_config()
-    experiment = Experiment(config or dataclasses.replace(stored, mesh=MeshConfig()))
+    config = config or dataclasses.replace(stored, mesh=MeshConfig())
+    kept = folder.kept_defaults(config)
+    if _SHARE in stored.task_options and _SHARE not in config.task_options:
+        kept[f"task_options.{_SHARE}"] = stored.task_options[_SHARE]
+    experiment = Experiment(with_values(config, kept))
     experiment.settle_dtype(stored.model.dtype)
     with (
         on_mesh(experiment.config.mesh),

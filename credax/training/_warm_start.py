@@ -25,6 +25,7 @@ from credax.training._interruption import Guard
 from credax.training._mesh import mesh_shape
 from credax.training._progress import Progress
 from credax.training._storage._checkpoints import Checkpoints, shapes_of
+from credax.training._storage._workdir import essentials
 from credax.training._update._batches import Batch
 from credax.training._update._learner import Learner
 from credax.training._update._objectives import Metrics, imitation_loss, token_weights
@@ -50,11 +51,13 @@ def warm_start(
     cache: Path,
     progress: Progress,
     guard: Guard | None = None,
+    private: Path | None = None,
 ) -> Params:
     """Trains from `params`, or carries on from what an earlier run left in `cache`.
 
     On the host, it uses `params` up. A demonstration in which a tool failed is left
-    out, and from then on nothing is cached: the next run may find the tool well.
+    out, and from then on it is saved only in `private`: another run may find the tool
+    well.
     """
     guard = guard or Guard(experiment.config.checkpoint_minutes)
     config, task = experiment.config.warm_start, experiment.task.for_warm_start
@@ -111,25 +114,29 @@ def warm_start(
             held.enter_context(filelock.FileLock(folder.with_suffix(".lock")))
 
         once(wait_for_other_runs)
-        checkpoints = held.enter_context(Checkpoints(folder))
-        state, done = optimizer.init(params), once(checkpoints.latest) or 0
+        store = _Store(held, folder, private)
+        state, done = optimizer.init(params), store.done
         if done:
             state = shapes_of(state)
-            state = checkpoints.restore(done, state)
-            progress.say(
-                f"warm start: {done} of {config.steps} steps found in {folder}"
-            )
+            state = store.restore(state)
+            progress.say(f"warm start: {done} of {config.steps} steps found in {store}")
         sound, spoilt, unbroken = done, 0, 0  # Steps; demonstrations; those in a row.
 
         def save() -> None:
-            if not spoilt and sound > (checkpoints.latest() or 0):
-                checkpoints.save(sound, state)
+            store.save(sound, state)
 
-        with guard.saving_at_the_end(save):
+        def save_early() -> None:
+            save()
+            if store.done:
+                progress.say(f"stopping: the warm start's step {store.done} is saved")
+
+        with guard.saving_at_the_end(save_early):
             for step in progress.track("warm start", done, config.steps):
                 demonstrations, counts = batch(step)
                 if failed := int(counts["failed"]) if on_host else 0:
-                    guard.save(save)
+                    if not spoilt:
+                        guard.save(save)
+                        store.stop_sharing()
                     spoilt, unbroken = spoilt + failed, unbroken + failed
                 if failed and not counts["kept"]:
                     _check_tools(unbroken, step == config.steps and sound == 0)
@@ -155,21 +162,52 @@ def warm_start(
     return state.params
 
 
+class _Store:
+    """The cache's checkpoints; or the run's own, once they are not fit to share."""
+
+    done: int  # The latest step that they hold.
+
+    def __init__(self, held: contextlib.ExitStack, shared: Path, private: Path | None):
+        self._held, self._private = held, private
+        self._open(shared)
+        if private and once(private.exists):
+            self.stop_sharing()
+
+    def __str__(self) -> str:
+        return str(self._folder)
+
+    def stop_sharing(self) -> None:
+        self._open(self._private)
+
+    def restore(self, like: LearnerState) -> LearnerState:
+        assert self._checkpoints is not None
+        return self._checkpoints.restore(self.done, like)
+
+    def save(self, step: int, state: LearnerState) -> None:
+        if self._checkpoints and step > self.done:
+            self._checkpoints.save(step, state)
+            self.done = step
+
+    def _open(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._checkpoints = folder and self._held.enter_context(Checkpoints(folder))
+        self.done = (self._checkpoints and once(self._checkpoints.latest)) or 0
+
+
 def _check_tools(failures: int, has_learnt_nothing: bool) -> None:
     if failures >= _MAX_FAILURES or has_learnt_nothing:
         raise InputError(
-            f"a tool's call failed in each of the last {failures} demonstrations; check "
-            "that the tools are up, and that the demonstrations call them rightly"
+            f"a tool's call failed in each of the last {failures} demonstrations; "
+            "check that the tools are up, and that the demonstrations call them rightly"
         )
 
 
 def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> str:
     """The first batch is part of the key, so that editing a task's code renews it."""
-    config = dataclasses.asdict(experiment.config)
-    del config["warm_start"]["checkpoint_every"]
-    names = ("task", "task_options", "model", "warm_start", "seed", "micro_batch_size")
+    config = experiment.config
+    names = ("task", "task_options", "model", "warm_start", "seed")
     ingredients: list[object] = [
-        {name: config[name] for name in names},
+        {k: x for k, x in essentials(config).items() if k.partition(".")[0] in names},
         [credax.__version__, jax.__version__, jax.default_backend()],
         [
             experiment.task.fingerprint,
@@ -182,7 +220,7 @@ def _cache_key(experiment: Experiment, weights: Params, first_batch: Batch) -> s
         ingredients.append([mesh_shape(experiment.config.mesh)])
     if experiment.weigher:
         ingredients.append([code_digest(type(experiment.weigher))])
-        judge = [config["judge"], config["judge_options"].get("model")]
+        judge = [config.judge, config.judge_options.get("model")]
         scores = first_batch.per_token["weights"].tolist()
         ingredients.append([repr(experiment.weigher), judge, scores])
     return json_digest(ingredients, sort_keys=True)[:16]

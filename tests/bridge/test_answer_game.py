@@ -116,6 +116,12 @@ def test_an_answer_that_a_template_token_follows_is_in_no_context():
     assert seen == [[1, 2, 3], [1]]
 
 
+def test_a_tail_shorter_than_any_observation_is_the_templates():
+    layout = Layout([[1, 0, 0, 1, 0], [1, 0, 0, 1, 1]], 2, [[1] * 5] * 2)
+    game = AnswerGame(layout, [[1]] * 2, [[2, 4, 3, 7, 4], [2, 4, 3, 5, 5]], [[9]] * 2)
+    assert game.eligible.tolist() == [[[1, 0], [1, 0]]]
+
+
 def test_a_template_token_after_every_answer_is_noticed():
     layout, row = Layout([[1, 0, 1, 0]], 1, [[1] * 4]), ([[1]], [[2, 3, 9, 4]], [[9]])
     with pytest.raises(ValueError, match="pass answered="):

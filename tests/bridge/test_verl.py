@@ -160,6 +160,7 @@ def test_holes_in_the_mask_are_refused(batch):
 
 def test_a_rollout_of_several_rows_is_refused(algos, monkeypatch):
     algos.register_adv_est("credax_rows")(verl_estimator(credax.turn_rloo_advantages))
+    verl_module("trainer.ppo.ray_trainer")
     # The rest of verl's newer trainer needs packages that are not installed.
     file = Path(algos.__file__).with_name("v1") / "utils.py"
     monkeypatch.setitem(sys.modules, "verl.trainer.ppo.v1.replay_buffer", mock.Mock())

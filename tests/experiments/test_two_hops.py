@@ -71,7 +71,8 @@ def test_real_questions_that_two_searches_answer_are_held_out_in_hop_order(deriv
         (("Dawn", "Dawn: Dawn is by Bea."), ("Bea", "Bea: Bea was born in Tern.")),
     }
     assert [(q.text, q.answers) for q in train] == [
-        ("What nationality is the director of film Noon?", ("Tern",))
+        ("What nationality is the director of film Noon?", ("Tern",)),
+        ("Where was the director of film Noon born?", ("Tern",)),
     ]
 
 
@@ -80,7 +81,7 @@ def test_no_training_question_shares_a_page_with_a_held_out_one(derive):
         record(*x, type="bridge_comparison") for x in (("Fog", "Ada"), ("Ice", "Bea"))
     ]
     train, _ = sides(derive([record("Dusk", "Ada"), *made]))
-    assert [q.chain[0].title for q in train] == ["Ice"]
+    assert {q.chain[0].title for q in train} == {"Ice"}
 
 
 def test_the_corpus_knows_nothing_of_what_is_gold(derive):

@@ -214,6 +214,8 @@ def test_a_field_that_the_reward_contradicts_is_not_the_gold():
     assert episode.gold == ("Essle",)
     failed = one(openai(answer="Wend", reward=0))
     assert not failed.gold and "answer is not the gold" in failed.notes[0]
+    assert not one(openai(answer="Wend", score=1, max_score=5)).gold
+    assert "meta.truth may be" in one(openai(meta={"truth": "Wend"})).notes[0]
     for record in (openai(answer="Wend", reward=1), openai(answer="Ouse", reward=0)):
         assert one(record).gold == (record["answer"],)
 
@@ -239,6 +241,10 @@ def test_trials_are_grouped_only_when_they_are_of_one_task():
     assert count([openai(task_id=1), openai(task_id=2)]) == 2
     assert count([openai(answer="Wend", reward=n) for n in (0, 1)]) == 1
     assert count([dialogue("Hi", "Book it"), dialogue("Hi", "Cancel it")]) == 2
+    assert (
+        count([dialogue(x, "Go", gold="yes") for x in ("Is 7 prime?", "Is 9 odd?")])
+        == 2
+    )
     assert count([dialogue(x, "Book it", task_id=3) for x in ("Hi", "Hello")]) == 1
 
 

@@ -44,6 +44,25 @@ def call(name, result="ok", **arguments):
             "auto",
             ("answer", REPLY, [0], "assistant", ""),
         ),
+        (
+            ending(
+                ("assistant", "It lies on the Wend."),
+                THANKS[0],
+                *call("close"),
+                THANKS[1],
+            ),
+            "auto",
+            ("answer", "It lies on the Wend.", [0], "assistant", ""),
+        ),
+        (
+            ending(
+                ("assistant", "Tarn lies on it."),
+                ("user", "No."),
+                ("assistant", "Wend"),
+            ),
+            "auto",
+            ("answer", "Wend", [0, 1], "assistant", ""),
+        ),
         (openai(), "gold", "no gold answer"),
         (openai(), "last_call", "no turn before the target"),
         (openai(), "turn:2", "no such turn"),
@@ -69,6 +88,14 @@ def test_targets(record, name, expected):
         ([("assistant", REPLY), ("user", "Close it"), *call("close")], [0, 2]),
         ([*call("final_answer", a="Ouse")], [0]),
         ([*call("respond", text="Wend")], [0]),
+        ([*call("send", "Sent: It is the Wend.", text="It is:\nWend.")], [0]),
+        (
+            [
+                *call("wiki", "The Wend flows north by two mills.", title="Wend"),
+                *call("close"),
+            ],
+            [0, 1, 2],
+        ),
         ([*call("tell", "Noted: Wend", x="wend."), *call("close"), THANKS[1]], [0, 2]),
         (
             [("assistant", "Which Tarn?"), ("user", "Ours"), ("assistant", REPLY)],
@@ -81,10 +108,13 @@ def test_a_turn_that_states_the_answer_is_not_scored(said, scored):
 
 
 def test_a_call_that_mentions_the_answer_is_scored_for_its_result():
-    said = [*call("search", "The Wend is long.", q="Wend length"), ("assistant", REPLY)]
+    said = [
+        *call("search", "The Wend is ninety miles long.", q="Wend length"),
+        ("assistant", REPLY),
+    ]
     turn = target_of(ending(*said, gold="Wend")).turns[1]
     assert turn.action == 'search({"q": " length"})'
-    assert turn.observation == "The Wend is long."
+    assert turn.observation == "The Wend is ninety miles long."
     offered = target_of(openai(gold="Tarn"))  # As in the question.
     assert offered.turns[0].action == CALL
 

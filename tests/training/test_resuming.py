@@ -26,6 +26,9 @@ class Judge:
     def score(self, answer):
         return answer in {"yes", "oui", "ja"}
 paid = Judge().pay
+judge, CHECKS, RUBRIC, URL = Judge(), [same], "Be fair.", "http://here"
+def graded(answer, record, *, sign=1):
+    return sign * judge.score(answer) * all(CHECKS) * len(RUBRIC + URL)
 '''
 
 
@@ -38,6 +41,11 @@ paid = Judge().pay
         ("paid", '"oui"', '"non"', True),
         ("Judge", "answer in", "answer not in", True),
         ("reward", '"""Pays a right answer."""', "\n    # Pays.", False),
+        ("graded", "answer in", "answer not in", True),
+        ("graded", "a == b", "a != b", True),
+        ("graded", "sign=1", "sign=-1", True),
+        ("graded", "fair", "harsh", True),
+        ("graded", "//here", "//there", False),
         ("reward", "calls = 0", "calls = 7", False),
         ("reward", '"oui"', '"non"', False),
     ],
@@ -113,6 +121,20 @@ def test_no_edit_of_the_data_brings_a_trained_prompt_into_evaluation(config, tmp
     for edited in (records(11), records(300), records(300)[5:]):
         write_lines(tmp_path / "train.jsonl", edited)
         assert not trained & prompts(load_run(tmp_path / "run").task.held_out)
+    write_lines(tmp_path / "train.jsonl", [{"prompt": x} for x in trained])
+    with pytest.raises(ValueError, match="what it held out is not known"):
+        load_run(tmp_path / "run").evaluate()
+
+
+@pytest.mark.slow
+def test_a_run_that_named_its_dtype_has_a_default_folder_of_its_own(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    plain = small_config(steps=0, warm_start={"steps": 0})
+    narrow = dataclasses.replace(plain.model, dtype="bfloat16")
+    first = train(dataclasses.replace(plain, model=narrow), quiet=True)
+    assert train(plain, quiet=True).workdir != first.workdir
 
 
 @pytest.mark.slow
@@ -127,6 +149,7 @@ def test_a_run_of_format_1_keeps_its_split_and_its_rates(config, tmp_path):
         edit(stored := json.loads((folder / name).read_text()))
         (folder / name).write_text(json.dumps(stored))
 
+    assert prompts(load_run(folder, config=config).task) == prompts(old.task)
     for _ in range(2):
         resumed = train(config, folder, quiet=True)
         assert resumed.config.optimizer.learning_rate == 3e-4

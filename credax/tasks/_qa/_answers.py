@@ -8,7 +8,11 @@ from collections.abc import Sequence
 _ARTICLES = ("a", "an", "the")
 _DASHES = re.compile("[\u2010-\u2015\u2212]")
 # The group keeps a number's sign and inner marks: -5 is not 5, nor 1.5 15.
-_MARKS = re.compile(r"((?<![\w.])[-.](?=\.?\d)|(?<=\d)[-./:](?=\d))|[^\w\s]|_")
+_MARKS = re.compile(
+    r"((?<![\w.-])(?:-(?=[\w$\\.(])|\.(?=\d))"
+    r"|(?<=\d)(?:[-./:]|,(?!\d{3}\b))(?=\d)|(?<=\w)[<>^](?=\w))"
+    r"|[^\w\s]|_"
+)
 # Chinese and Japanese have no spaces, so each character counts as a word.
 UNSPACED = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff"
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")

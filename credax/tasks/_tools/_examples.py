@@ -36,6 +36,7 @@ class Pools(NamedTuple):
     train: list[Example]
     held_out: list[Example]
     share: float  # As given, or raised until a prompt was held out.
+    is_stable: bool = True  # Whether each prompt's side follows from the given share.
 
     @property
     def both(self) -> list[Example]:
@@ -73,6 +74,7 @@ def _read(files: tuple[str, ...], prepare: Function | None) -> list[Example]:
 def _hold_out(examples: list[Example], share: float) -> Pools:
     """The prompts whose lot is at most `share`, whatever else the files hold."""
     lots = sorted({example.lot for example in examples})
+    is_stable = share >= lots[0]
     if share:
         last = share = max(share, lots[0])
     else:  # The runs of work folder format 1 held out by rank.
@@ -85,6 +87,7 @@ def _hold_out(examples: list[Example], share: float) -> Pools:
         [example for example in examples if example.lot > last],
         [example for example in examples if example.lot <= last],
         share,
+        is_stable,
     )
 
 

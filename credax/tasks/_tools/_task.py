@@ -191,8 +191,11 @@ class Tools(TextTask):
         )
 
     def demonstrate(self, key: jax.Array, state: State) -> Tokens:
-        script = self._examples[state.problem].demonstration[state.turn :]
-        ids = self._chat.encode_turn(script[0]) if script else []
+        """Up to the first reply that is too long, since half of one teaches a fault."""
+        script = self._examples[state.problem].demonstration[: state.turn + 1]
+        turns = list(map(self._chat.encode_turn, script))
+        fits = all(len(ids) <= self.max_action_tokens for ids in turns)
+        ids = turns[-1] if fits and len(turns) > state.turn else []
         return Tokens.of(ids, self.max_action_tokens)
 
     @property
@@ -220,7 +223,7 @@ class Tools(TextTask):
 
     @property
     def _is_split_stable(self) -> bool:
-        return bool(self.held_out_share or self.eval_files)
+        return self._pools.is_stable
 
     def _turn_text(self, episode: Trajectory, turn: int, *, action: bool) -> str:
         if turn < 0:

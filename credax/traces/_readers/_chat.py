@@ -1,6 +1,7 @@
 """A list of messages from an unknown tool: one agent's, or a team's."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 from credax._options import InputError
@@ -35,7 +36,8 @@ def is_chat(value: Any, fields: Fields) -> bool:
     )
 
 
-def read_chat(items: Any, fields: Fields, *, names_task: bool = False) -> Episode:
+def read_chat(items: Any, fields: Fields, *, known: Collection[str] = ()) -> Episode:
+    """`known` says whether its record has a `task` or a `gold`."""
     try:
         messages = read_messages(items, fields)
         if not any(message.text for message in messages):
@@ -44,15 +46,19 @@ def read_chat(items: Any, fields: Fields, *, names_task: bool = False) -> Episod
         raise InputError(f"{error}{_hint(items)}") from error
     speaking = [m for m in messages if m.role in ("user", "assistant", "member")]
     names = {m.name for m in speaking}
-    if "" not in names or any(m.role == "member" for m in speaking):
+    cast = list(dict.fromkeys((m.role, m.name) for m in speaking))
+    is_pair = [role for role, _ in cast] == ["user", "assistant"]
+    if ("" not in names and not is_pair) or any(m.role == "member" for m in speaking):
         return episode_of(map(_as_member, messages), "team")
-    episode = episode_of(messages, "team" if len(names - {""}) > 1 else "chat")
+    episode = episode_of(
+        messages, "chat" if is_pair or len(names - {""}) < 2 else "team"
+    )
     said = [m.text for m in speaking if m.role == "user"]
-    if joined(said) == episode.prompt:
+    if joined(said) == episode.prompt or set(known) == {"gold"}:
         return episode
     # A dialogue's first message does not state its task, and may differ among trials.
     return dataclasses.replace(
-        episode, problem=joined([DIALOGUE, episode.system, *said * (not names_task)])
+        episode, problem=joined([DIALOGUE, episode.system, *said * (not known)])
     )
 
 

@@ -19,7 +19,8 @@ USUAL = {
     "reward": "reward score.score score final_label is_correct is_corrected success "
     "gpt4o_output",
     "max_reward": "",  # Beside the reward, as `max_score` is beside `score`.
-    "task": "task_id task.id query_index question_ID question_id",
+    "task": "task_id task.id query_index question_ID question_id instance_id "
+    "example_id problem_id",
     "id": "id _id episode_id run_id",
     # Of a message.
     "agent": "role from speaker sender agent type",

@@ -18,9 +18,11 @@ from credax.traces._readers._labels import gold_texts, labelled
 from credax.traces._readers._messages import ROLES
 from credax.traces._readers._tagged import is_tagged, read_tagged
 
-_NAMING = ("task", "gold")  # Either tells one dialogue's task from another's.
 _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction")
-_MAY_BE_GOLD = re.compile(r"gold|truth|expected|^(label|solution|oracle|gt)$", re.I)
+_MAY_BE_GOLD = re.compile(
+    r"(gold|truth|expected)[^.]*$|(answer|\b(labels?|solution|oracle|gt))$", re.I
+)
+_EITHER = ("answer", "answers")
 
 
 def shape_of(record: Any, fields: Fields) -> str | None:
@@ -45,8 +47,8 @@ def read_record(record: Any, fields: Fields) -> Episode:
         prompt = read_chat(asked, fields).prompt
     match shape := shape_of(record, fields):
         case "messages":
-            named = any(fields.find(record, name) is not None for name in _NAMING)
-            episode = read_chat(_messages(record, fields), fields, names_task=named)
+            known = [x for x in ("task", "gold") if fields.find(record, x) is not None]
+            episode = read_chat(_messages(record, fields), fields, known=known)
         case "tagged rollout":
             episode = read_tagged(fields.find(record, "rollout"), prompt)
         case "paragraphs":
@@ -71,20 +73,30 @@ def read_record(record: Any, fields: Fields) -> Episode:
 
 def _with_doubts(episode: Episode, record: dict[str, Any]) -> Episode:
     """Some logs call the agent's own answer `answer`, and the gold something else."""
-    failed = episode.reward is not None and episode.reward <= 0
-    in_doubt = episode.sources.get("gold") == "answer" and not episode.answer
-    if failed and in_doubt and gives(episode):
-        note = "answer is not the gold, since a run that gave it failed"
+    full = 1 if episode.max_reward is None else episode.max_reward
+    failed = episode.reward is not None and episode.reward < full / 2
+    source = episode.sources.get("gold", "")
+    if failed and source in _EITHER and gives(episode):
+        note = f"{source} is not the gold, since a run that gave it failed"
         sources = {k: x for k, x in episode.sources.items() if k != "gold"}
         episode = dataclasses.replace(
             episode, gold=(), sources=sources, notes=(*episode.notes, note)
         )
-    if episode.gold:
+    if episode.gold and (source not in _EITHER or episode.kind == "qa"):
         return episode
+    inner = {
+        f"{name}.{key}": x
+        for name, section in record.items()
+        if isinstance(section, dict)
+        for key, x in section.items()
+    }
     notes = (
-        f"{name} may be the gold; if it is, use --fields=gold={name}"
-        for name, value in record.items()
-        if _MAY_BE_GOLD.search(name) and gold_texts(value)
+        f"{path} may be the gold; if it is, use --fields=gold={path}"
+        for path, value in (record | inner).items()
+        if _MAY_BE_GOLD.search(path)
+        and path not in (source, episode.sources.get("answer"))
+        and not isinstance(value, bool)
+        and gold_texts(value) not in ((), episode.gold)
     )
     return dataclasses.replace(episode, notes=(*episode.notes, *notes))
 

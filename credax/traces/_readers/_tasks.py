@@ -29,7 +29,7 @@ class TaskNames:
             shared += episode.gold
         texts = [episode.problem or episode.prompt]
         # Another trial may have ended before the user spoke again.
-        if episode.problem.startswith(DIALOGUE) and (has_id or episode.gold):
+        if episode.problem.startswith(DIALOGUE) and has_id:
             texts.append(episode.prompt)
         marks = [json_digest([*shared, text])[:16] for text in texts]
         if not (number := max(self._numbers.get(mark, 0) for mark in marks)):

@@ -45,9 +45,14 @@ def migrated(stored: dict[str, Any], version: int) -> dict[str, Any]:
 
 def earlier_defaults(config: Config, stored: Config, version: int) -> dict[str, Any]:
     """What `config` leaves unset, where the stored run has its own format's default."""
+    # A warm start's own `OptimizerConfig` had the updates' default.
+    defaults = [
+        *_FORMAT_1_DEFAULTS.items(),
+        ("warm_start.optimizer.learning_rate", 3e-4),
+    ]
     return {
         name: default
-        for name, default in (_FORMAT_1_DEFAULTS if version == 1 else {}).items()
+        for name, default in defaults * (version == 1)
         if _get(config, name) in (None, AUTO) and _get(stored, name) == default
     }
 

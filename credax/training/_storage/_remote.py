@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,11 @@ from credax._options import InputError
 
 _SCHEMES = ("gs", "s3")
 _COMPLETE = "commit_success.txt"  # Orbax's mark of a whole checkpoint.
+_PAUSES = (1, 10, 60)  # Seconds before each further attempt at an upload.
+
+
+class _Unreachable(InputError):
+    pass
 
 
 def remote_path(name: str | os.PathLike[str]) -> Any:
@@ -39,17 +45,14 @@ class Mirror:
     that still runs is stopped at its next push.
     """
 
-    def __init__(self, remote: Any, cache: Path, to_write: bool):
-        self._remote, self._owner = remote, uuid.uuid4().hex * to_write
+    def __init__(self, remote: Any, cache: Path):
+        self._remote, self._owner = remote, uuid.uuid4().hex
         cache.mkdir(parents=True, exist_ok=True)
         self.local = Path(tempfile.mkdtemp(prefix="workdir-", dir=cache))
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as undone, _reaching(self._remote):
             undone.push(self)
-            if self._owner:
-                self._remote.mkdir(parents=True, exist_ok=True)
-                (self._remote / ".lock").write_text(self._owner)
             whole = [x for x in _steps(self._remote) if (x / _COMPLETE).exists()]
             for step in whole[-1:]:
                 _copy(step, self.local / "checkpoints" / step.name)
@@ -60,7 +63,19 @@ class Mirror:
     def __exit__(self, *exception: object) -> None:
         shutil.rmtree(self.local, ignore_errors=True)
 
+    def claim(self) -> None:
+        with _reaching(self._remote):
+            self._remote.mkdir(parents=True, exist_ok=True)
+            (self._remote / ".lock").write_text(self._owner)
+
     def push(self) -> None:
+        for pause in _PAUSES:
+            with contextlib.suppress(_Unreachable):
+                return self._push()
+            time.sleep(pause)
+        return self._push()
+
+    def _push(self) -> None:
         """The log goes first and the mark last, so a kill leaves a run that resumes."""
         with _reaching(self._remote):
             if (self._remote / ".lock").read_text() != self._owner:
@@ -105,4 +120,4 @@ def _reaching(path: Any) -> Iterator[None]:
         extra = scheme_of(path)
         raise InputError(f'{path} needs pip install "credax[{extra}]"') from error
     except Exception as error:  # Each provider's client has errors of its own.
-        raise InputError(f"cannot use {path}: {error!r:.200}") from error
+        raise _Unreachable(f"cannot use {path}: {error!r:.200}") from error

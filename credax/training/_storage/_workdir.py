@@ -19,6 +19,7 @@ from credax._json import read_json
 from credax._options import InputError, from_mapping
 from credax._processes import once
 from credax.training._config import AUTO, Config
+from credax.training._model import for_device
 from credax.training._storage._checkpoints import check_format
 from credax.training._storage._metrics import read_metrics
 from credax.training._storage._migration import (
@@ -98,6 +99,11 @@ class Workdir:
     def tensorboard(self) -> Path:
         return self._local / "tensorboard"
 
+    @property
+    def warm_start(self) -> Path:
+        """For one that no other run may share; it is removed at step 0's checkpoint."""
+        return self._local / ".warm_start"
+
     @contextlib.contextmanager
     def opened(self, cache: Path, *, to_write: bool = False) -> Iterator[None]:
         """A writer keeps other writers out."""
@@ -105,9 +111,7 @@ class Workdir:
 
             def enter() -> str:
                 if self._remote:
-                    self._mirror = held.enter_context(
-                        Mirror(self.path, cache, to_write)
-                    )
+                    self._mirror = held.enter_context(Mirror(self.path, cache))
                     return str(self._mirror.local)
                 if to_write:
                     held.enter_context(self._lock())
@@ -124,16 +128,16 @@ class Workdir:
     def read_config(self) -> Config:
         if not self._config.exists():
             raise InputError(f"{self.path} is not a work folder: it has no config.json")
-        return from_mapping(Config, migrated(read_json(self._config), self._format))
+        return from_mapping(Config, migrated(read_json(self._config), self.format))
 
     def kept_defaults(self, config: Config) -> dict[str, Any]:
         """By dotted name: what `config` leaves to defaults that have changed since."""
         if not self._config.exists():
             return {}
-        return earlier_defaults(config, self.read_config(), self._format)
+        return earlier_defaults(config, self.read_config(), self.format)
 
     @property
-    def _format(self) -> int:
+    def format(self) -> int:
         """That in which the run began."""
         found = self._read_run().get("format_version")
         check_format(found, self._run, FORMAT_VERSION)
@@ -168,10 +172,10 @@ class Workdir:
 
     def changes(self, config: Config, defaults: Config) -> list[str]:
         """An option that the stored config lacks was added since, with its default."""
-        stored = _essentials(defaults) | _essentials(self.read_config())
+        stored = essentials(defaults) | essentials(self.read_config())
         return [
             f"{name} was {stored.get(name)!r}, now {value!r}"
-            for name, value in _essentials(config).items()
+            for name, value in essentials(config).items()
             if stored.get(name) != value and (name, value) != ("model.dtype", AUTO)
         ]
 
@@ -221,6 +225,8 @@ class Workdir:
             accepted = {"after_step": step, "changed": changed}
             run["accepted_changes"] = [*run.get("accepted_changes", []), accepted]
         run["versions"] += [versions] * (versions not in run["versions"])
+        if self._mirror:
+            self._mirror.claim()
         self._write(self._run, run | {"fingerprints": fingerprints, "code": code})
         self._write(self._config, dataclasses.asdict(config))
 
@@ -245,7 +251,7 @@ def default_workdir(given: Config, config: Config, defaults: Config) -> Path:
 
     `config` is what was `given`, completed.
     """
-    digest = json_digest(_essentials(config), sort_keys=True)
+    digest = json_digest(essentials(config), sort_keys=True)
     task, method = (
         name.rpartition(":")[2].lower() for name in (config.task, config.method)
     )
@@ -256,12 +262,14 @@ def default_workdir(given: Config, config: Config, defaults: Config) -> Path:
         with contextlib.suppress(InputError):
             folder = Workdir(path)
             as_then = with_values(config, folder.kept_defaults(given))
-            if not folder.changes(as_then, defaults):
+            # `auto` fits any dtype, but a run that named its own is another run.
+            usual = for_device(config.model).dtype, "float32" * (folder.format == 1)
+            if folder.dtype in usual and not folder.changes(as_then, defaults):
                 return path
     return named
 
 
-def _essentials(config: Config) -> dict[str, Any]:
+def essentials(config: Config) -> dict[str, Any]:
     """The options that decide the results, by dotted name, as JSON would hold them."""
     try:
         plain = json.loads(json.dumps(dataclasses.asdict(config)))

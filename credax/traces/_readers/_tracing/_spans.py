@@ -72,7 +72,8 @@ def _is_span(raw: Record) -> bool:
     if not (heads & {"attributes", "tags", "span_attributes"} and word(raw, _START)):
         return False
     # Many a record has tags and a time.
-    return bool(word(raw, _ID) or ("attributes" in raw and word(raw, _TRACE)))
+    is_marked = raw.keys() & {"attributes", "traceID"}
+    return bool(word(raw, _ID) or (is_marked and word(raw, _TRACE)))
 
 
 def _span(raw: Record) -> Span:
