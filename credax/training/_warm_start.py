@@ -30,6 +30,7 @@ from credax.training._update._batches import Batch
 from credax.training._update._learner import Learner
 from credax.training._update._objectives import Metrics, imitation_loss, token_weights
 from credax.training._update._optimizer import LearnerState, Optimizer, check_progress
+from credax.trajectory import Trajectory
 
 _MAX_FAILURES = 16
 
@@ -70,8 +71,7 @@ def warm_start(
     def examples(key: jax.Array, problems: jax.Array) -> tuple[Batch, Metrics]:
         # Unrestricted, like pretraining: the model learns which tokens are legal.
         trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
-        errors = trajectory.info.get("tool_errors", jnp.zeros_like(trajectory.reward))
-        failed = errors.any(-1, where=trajectory.turn_mask)
+        failed = _has_failed_call(trajectory)
         acted = trajectory.action_mask & ~failed[..., None, None]
         kept = dataclasses.replace(trajectory, action_mask=acted)
         weights = token_weights(kept, task.spec)
@@ -194,11 +194,20 @@ class _Store:
         self.done = (self._checkpoints and once(self._checkpoints.latest)) or 0
 
 
+def _has_failed_call(demonstrations: Trajectory) -> jax.Array:
+    """A call that was too long for its turn is malformed."""
+    info, played = demonstrations.info, demonstrations.turn_mask
+    if "tool_errors" not in info:
+        return jnp.zeros(played.shape[:-1], bool)
+    return (info["tool_errors"] + info.get("malformed", 0)).any(-1, where=played)
+
+
 def _check_tools(failures: int, has_learnt_nothing: bool) -> None:
     if failures >= _MAX_FAILURES or has_learnt_nothing:
         raise InputError(
             f"a tool's call failed in each of the last {failures} demonstrations; "
-            "check that the tools are up, and that the demonstrations call them rightly"
+            "check that the tools are up, and that the calls are right and fit "
+            "max_action_tokens"
         )
 
 

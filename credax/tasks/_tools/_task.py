@@ -191,11 +191,8 @@ class Tools(TextTask):
         )
 
     def demonstrate(self, key: jax.Array, state: State) -> Tokens:
-        """Up to the first reply that is too long, since half of one teaches a fault."""
-        script = self._examples[state.problem].demonstration[: state.turn + 1]
-        turns = list(map(self._chat.encode_turn, script))
-        fits = all(len(ids) <= self.max_action_tokens for ids in turns)
-        ids = turns[-1] if fits and len(turns) > state.turn else []
+        script = self._examples[state.problem].demonstration[state.turn :]
+        ids = self._chat.encode_turn(script[0]) if script else []
         return Tokens.of(ids, self.max_action_tokens)
 
     @property
