@@ -17,7 +17,7 @@ from flax import nnx
 
 import credax
 from credax import Tokens
-from credax._options import from_mapping
+from credax._core.options import from_mapping
 from credax.methods import Credit, Method
 from credax.models import StopRule, Transformer, TransformerConfig
 from credax.tasks import QA, Hops, Spec, Step, Task

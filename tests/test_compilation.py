@@ -7,7 +7,7 @@ import pytest
 PROGRAM = """
 import pathlib, sys
 import jax
-from credax._compilation import keep_compiled_programs
+from credax._core.compilation import keep_compiled_programs
 
 keep_compiled_programs(pathlib.Path(sys.argv[1]))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -10,19 +10,26 @@ import jax
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from credax._options import InputError, check_range
+from credax._core.checks import InputError, check_range
 from credax.audit._sampler import Draws, Plain, Sampler
 from credax.audit._statistics import Figures, at_equal_tokens, compare
 from credax.audit._truth import Truth
 from credax.judges import ExactJudge
-from credax.methods import Method
-from credax.methods._registry import check_fit
+from credax.methods import Method, check_fit, check_group_size, uses_advantages
 from credax.rollout import Enumerated
-from credax.training import Config, LossConfig, MeshConfig, ModelConfig, WarmStartConfig
-from credax.training._experiment import Experiment, Stream
-from credax.training._progress import Progress
-from credax.training._update._trainer import Trainer
-from credax.training._warm_start import cache_folder, warm_start
+from credax.training import (
+    Config,
+    Experiment,
+    LossConfig,
+    MeshConfig,
+    ModelConfig,
+    Progress,
+    Stream,
+    Trainer,
+    WarmStartConfig,
+    cache_folder,
+    warm_start,
+)
 
 DEFAULT_CONFIG = Config(
     task_options={
@@ -176,7 +183,7 @@ def audit(
         return figures
 
     # While one method compiles, another runs. Those with the most to compile go first.
-    names = sorted(methods, key=lambda name: not methods[name]._collects)
+    names = sorted(methods, key=lambda name: plain.collects_for(methods[name]))
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
         results, steps = (
             pool.map(measure, names),
@@ -242,11 +249,11 @@ def _fitting(
     fitting = {}
     for name, method in methods.items():
         try:
-            if not method._uses_advantages:
+            if not uses_advantages(method):
                 raise InputError(
                     f"{name} trains on no advantages that could be audited"
                 )
-            method._check_group_size(config.group_size, name)
+            check_group_size(method, config.group_size, name)
             check_fit(method, task, ExactJudge())
             fitting[name] = method
         except InputError as error:

@@ -8,10 +8,8 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from credax.methods import Method
-from credax.models._parameters import Backbone, Params
-from credax.training._update._batches import Batch
-from credax.training._update._state import TrainState
-from credax.training._update._trainer import Collected, Trainer, tokens_spent
+from credax.models import Backbone, Params
+from credax.training import Batch, Collected, Trainer, TrainState, tokens_spent
 
 _BATCHES_AT_ONCE = 16
 _SETTLING_STEPS = 256
@@ -29,6 +27,10 @@ class Plain:
         self.trainer, self.backbone = trainer, backbone
         self.collect = _jit(functools.partial(_collect, trainer, backbone))
         self.ascents = jax.jit(self._ascents)
+
+    def collects_for(self, method: Method) -> bool:
+        """Whether the method would collect the same episodes, and so can share them."""
+        return type(method).collect is type(self.trainer.method).collect
 
     def _ascents(self, params: Params, batches: Batch) -> jax.Array:
         def one(batch: Batch) -> jax.Array:
@@ -83,7 +85,7 @@ class Sampler:
         return np.concatenate(gradients)[wanted], np.concatenate(tokens)[wanted]
 
     def _collect(self, draws: Draws, chunk: int, state: TrainState) -> Collected:
-        if not self._trainer.method._collects:
+        if self._plain.collects_for(self._trainer.method):
             return draws.played(chunk)
         return self._own_collect(draws.keys[chunk], state)
 

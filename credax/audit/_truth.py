@@ -8,7 +8,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from credax.models._parameters import Backbone, Params
+from credax.models import Backbone, Params
 from credax.rollout import Policy, Tree
 
 _MAX_ASCENT_STEPS = 500

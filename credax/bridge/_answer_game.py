@@ -1,6 +1,5 @@
 """Counterfactual token sequences for a flat batch, scored by any model."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._arrays import as_mask, as_values, from_torch
-from credax._options import InputError
+from credax._core.arrays import as_mask, as_values, from_torch
+from credax._core.checks import InputError
 from credax.bridge._layout import Layout, as_flat_mask, as_numpy
-from credax.credit._masked import last
-from credax.games import Attribution, Plan, leave_one_out_plan
+from credax.credit import last
+from credax.games import Attribution, Plan, Turns, before_answer, leave_one_out_plan
+from credax.trajectory import Tokens
 
 Ids = tuple[int, ...]
 ScoreFn = Callable[[list[list[int]], list[list[int]]], Any]
@@ -73,7 +73,8 @@ class AnswerGame:
         rows, shape = len(self._pieces), layout.turn_mask.shape
         self._prompts = _sequences("prompt", prompts, prompt_mask, rows)
         self._answers = _sequences("answer", answers, answer_mask, rows)
-        self._lead_in, self._blank = _ids("lead_in", lead_in), _ids("blank", blank)
+        self._lead_in = Tokens.of(_ids("lead_in", lead_in))
+        self._blank = Tokens.of(_ids("blank", blank))
         self._real = np.asarray(layout.episode_mask)
         self._row = np.asarray(layout.group(np.arange(rows)))
         for row in self._row[self._real]:
@@ -92,9 +93,7 @@ class AnswerGame:
             holds_it = self._ends_in_answer(layout, responses)
             states_it = layout.group(holds_it | layout._ends_in_template)
             answered |= last(layout.turn_mask) & states_it[..., None]
-        shown = layout.turn_mask & (
-            as_mask("answered", answered, shape).cumsum(-1) == 0
-        )
+        shown = before_answer(layout.turn_mask, as_mask("answered", answered, shape))
         eligible = layout.observed if eligible is None else eligible
         self.eligible = as_mask("eligible", eligible, shape) & shown
         self._shown = np.asarray(shown)
@@ -160,11 +159,11 @@ class AnswerGame:
 
     def _pair(self, episode: tuple[int, int], keep: np.ndarray) -> tuple[Ids, Ids]:
         """The context and the target of one coalition."""
-        row, shown = self._row[episode], np.flatnonzero(self._shown[episode])
-        opening, *turns = self._pieces[row]
-        body = (turns[turn] if keep[turn] else self._blank for turn in shown)
-        context = itertools.chain(self._prompts[row], opening, *body, self._lead_in)
-        return tuple(context), self._answers[row]
+        row, count = self._row[episode], self._shown[episode].sum()
+        opening, *pieces = self._pieces[row]
+        turns = Turns.of([*self._prompts[row], *opening], *pieces[:count])
+        context = turns.context(keep[:count], self._lead_in, self._blank)
+        return tuple(context.ids.tolist()), self._answers[row]
 
 
 def _sequences(name: str, ids: Any, mask: Any, rows: int) -> list[Ids]:

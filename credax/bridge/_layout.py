@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._arrays import as_size, from_torch, is_torch
-from credax._options import InputError
+from credax._core.arrays import as_size, from_torch, is_torch
+from credax._core.checks import InputError
 
 
 class Layout:

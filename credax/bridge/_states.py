@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from credax._options import InputError, check_range
+from credax._core.checks import InputError, check_range
 
 
 def number_states(

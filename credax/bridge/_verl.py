@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.bridge._layout import Layout
 from credax.bridge._verl_checks import check_batch
 from credax.credit import dr_grpo_advantages, grpo_advantages, rloo_advantages

@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-from credax._options import InputError
+from credax._core.checks import InputError
 
 _DISPATCHER = "compute_advantage_for_multi_trajectories"
 

@@ -11,15 +11,21 @@ from absl import flags
 from rich.table import Table
 from rich.text import Text
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.cli._config import nested
 from credax.cli._display import Console, one_line, signed
 from credax.cli._flags import define, writable
-from credax.traces import Credits, Episode, attribute, estimate
-from credax.traces._options import TARGETS, Options
-from credax.traces._output import fingerprint
-from credax.traces._report import check_replaceable
-from credax.traces._scorer import Row
+from credax.traces import (
+    TARGETS,
+    Credits,
+    Episode,
+    Options,
+    Row,
+    attribute,
+    check_replaceable,
+    estimate,
+    fingerprint,
+)
 
 _SHOWN_EPISODES, _SHOWN_TURNS, _SHOWN_AGENTS, _WIDTH = 3, 12, 8, 100
 _OPTIONS = {

@@ -11,15 +11,12 @@ from matplotlib.figure import Figure
 from rich.table import Table
 from rich.text import Text
 
-from credax._options import InputError, check_choice
-from credax.audit import DEFAULT_CONFIG, Report, Scores, audit
-from credax.audit._audit import SECTIONS
-from credax.audit._format import COLUMNS, cells
+from credax._core.checks import InputError, check_choice
+from credax.audit import COLUMNS, DEFAULT_CONFIG, SECTIONS, Report, Scores, audit, cells
 from credax.cli._config import read_config_file, resolve
 from credax.cli._display import Console
 from credax.cli._flags import define, writable
-from credax.methods import Method, Shuffled
-from credax.methods._registry import METHODS, make_method
+from credax.methods import METHODS, Method, Shuffled, make_method
 from credax.training import Config
 
 # These would add a minute of compiling.

@@ -11,8 +11,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from credax._functions import with_names
-from credax._options import InputError, from_mapping
+from credax._core.checks import InputError
+from credax._core.functions import with_names
+from credax._core.options import from_mapping
 from credax.training import Config
 
 

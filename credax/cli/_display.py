@@ -8,8 +8,9 @@ from rich.markup import escape
 from rich.table import Table
 from rich.text import Text
 
-from credax.judges._language_model import describe_failures
+from credax.judges import describe_failures
 from credax.methods import Credit
+from credax.tasks import turn_text
 from credax.training import Run
 from credax.trajectory import Trajectory
 
@@ -50,9 +51,9 @@ def most_telling(credit: Credit) -> np.ndarray:
     return (values.ptp(-1) + 1e-3 * abs(values).max(-1)).filled(0).argmax(-1)
 
 
-def turn_text(run: Run, episode: Trajectory, turn: int, *, action: bool) -> str:
+def turn_line(run: Run, episode: Trajectory, turn: int, *, action: bool) -> str:
     """A turn's action or observation, or for turn -1 the prompt, on one line."""
-    return one_line(run.task.held_out._turn_text(episode, turn, action=action))
+    return one_line(turn_text(run.task.held_out, episode, turn, action=action))
 
 
 def one_line(text: str, width: int = _MAX_CHARACTERS) -> str:
@@ -103,11 +104,11 @@ def show_episodes(run: Run, trajectory: Trajectory, credit: Credit) -> None:
             table.add_row(
                 str(turn),
                 *[Text(names[episode.speakers[turn]])] * (len(names) > 1),
-                Text(turn_text(run, episode, turn, action=True)),
-                Text(turn_text(run, episode, turn, action=False)),
+                Text(turn_line(run, episode, turn, action=True)),
+                Text(turn_line(run, episode, turn, action=False)),
                 *(signed(float(values[index][turn])) for values in columns.values()),
             )
-        print(f"\nPrompt: {turn_text(run, episode, -1, action=False)}")
+        print(f"\nPrompt: {turn_line(run, episode, -1, action=False)}")
         group = trajectory.returns[index[0]].mean()
         cut = ", truncated" * bool(episode.truncated)
         print(f"Reward: {episode.returns:.2f} (group mean {group:.2f}){cut}")

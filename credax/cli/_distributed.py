@@ -3,7 +3,7 @@
 import jax
 from absl import flags
 
-from credax._options import InputError, check_range
+from credax._core.checks import InputError, check_range
 
 
 def define_flags(values: flags.FlagValues) -> None:

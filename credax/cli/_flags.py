@@ -6,8 +6,8 @@ from typing import Any
 
 from absl import flags
 
-from credax._environment import local_path
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.environment import local_path
 
 _DEFINERS: dict[type, Any] = {
     int: flags.DEFINE_integer,

@@ -14,16 +14,14 @@ import jax
 from absl import flags
 
 import credax
-from credax._compilation import keep_compiled_programs
-from credax._environment import cache_root
-from credax._options import InputError, check_choice
-from credax._processes import is_first
+from credax._core.checks import InputError, check_choice
+from credax._core.compilation import keep_compiled_programs
+from credax._core.environment import cache_root
+from credax._core.processes import is_first
 from credax.cli import _attribute, _audit, _display, _distributed
 from credax.cli._config import read_config_file, resolve, split_overrides
 from credax.cli._plot import save_plot
-from credax.training import load_run, train
-from credax.training._experiment import Experiment
-from credax.training._storage._workdir import Workdir
+from credax.training import Experiment, Workdir, load_run, train
 
 _MAKE_ROOM = "; make room on the disk, and run the same command to carry on"
 _EXHAUSTED = re.compile("RESOURCE_EXHAUSTED|Out of memory")

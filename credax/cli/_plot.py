@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from matplotlib.figure import Figure
 
-from credax.cli._display import most_telling, success_curve, turn_text
+from credax.cli._display import most_telling, success_curve, turn_line
 from credax.methods import Credit
 from credax.training import Run
 from credax.trajectory import Trajectory
@@ -44,7 +44,7 @@ def save_plot(run: Run, trajectory: Trajectory, credit: Credit) -> Path:
     values = np.asarray(credit.turn_credit[index])[turns]
     labels = [
         "\n".join(
-            textwrap.shorten(turn_text(run, episode, turn, action=action), 40)
+            textwrap.shorten(turn_line(run, episode, turn, action=action), 40)
             for action in (True, False)
         ).strip()
         for turn in turns

@@ -1,44 +1,60 @@
 """The rules: arrays in, advantages out."""
 
-from credax.credit._agents import coma_advantages, difference_rewards
-from credax.credit._beyond_turns._attrimem import attrimem_advantages, attrimem_support
-from credax.credit._beyond_turns._copes import (
+from credax.credit._judged._abseeker import (
+    ABSEEKER_POOLS,
+    abseeker_advantages,
+    abseeker_weights,
+)
+from credax.credit._judged._iapo import iapo_advantages
+from credax.credit._judged._scribe import scribe_rewards, scribe_route
+from credax.credit._masked import last, mean, pooled, scale_by_std, standardise
+from credax.credit._outcome._copes import (
     copes_advantages,
     copes_gradient,
     copes_noise,
 )
-from credax.credit._beyond_turns._skillrise import skillrise_advantages
-from credax.credit._group import dr_grpo_advantages, grpo_advantages, rloo_advantages
-from credax.credit._monte_carlo import monte_carlo_advantages
-from credax.credit._papers._abseeker import abseeker_advantages, abseeker_weights
-from credax.credit._papers._capf import capf_advantages
-from credax.credit._papers._counterfactual_shapley import (
-    counterfactual_coalitions,
-    counterfactual_shapley,
+from credax.credit._outcome._group import (
+    dr_grpo_advantages,
+    grpo_advantages,
+    rloo_advantages,
 )
-from credax.credit._papers._gigpo import gigpo_advantages
-from credax.credit._papers._iapo import iapo_advantages
-from credax.credit._papers._igpo import igpo_advantages, igpo_gains
-from credax.credit._papers._lapo import lapo_advantages, lapo_process_credit
-from credax.credit._papers._mt_grpo import mt_grpo_advantages
-from credax.credit._papers._prover import prover_advantages, prover_source
-from credax.credit._papers._s3r1 import s3r1_keep, s3r1_recall_gains
-from credax.credit._papers._scribe import scribe_rewards, scribe_route
-from credax.credit._papers._searchart import (
-    EvidenceMeasures,
-    searchart_keep,
-    searchart_measures,
-)
-from credax.credit._papers._spader import spader_advantages, spader_rewards
-from credax.credit._papers._taspo import taspo_advantages, taspo_shifts
-from credax.credit._reinforce import (
+from credax.credit._outcome._reinforce import (
     reinforce_pp_advantages,
     reinforce_pp_baseline_advantages,
     whiten,
 )
+from credax.credit._outcome._s3r1 import s3r1_keep, s3r1_recall_gains
+from credax.credit._outcome._searchart import (
+    EvidenceMeasures,
+    searchart_keep,
+    searchart_measures,
+)
+from credax.credit._replay._counterfactual_shapley import (
+    counterfactual_coalitions,
+    counterfactual_shapley,
+)
+from credax.credit._replay._difference import coma_advantages, difference_rewards
+from credax.credit._replay._monte_carlo import monte_carlo_advantages
+from credax.credit._replay._prover import prover_advantages, prover_source
+from credax.credit._replay._replay_buffer import Draw, ReplayBuffer
+from credax.credit._rescore._attrimem import attrimem_advantages, attrimem_support
+from credax.credit._rescore._igpo import (
+    GAIN_KINDS,
+    IGPO_POOLS,
+    igpo_advantages,
+    igpo_gains,
+)
+from credax.credit._rescore._lapo import lapo_advantages, lapo_process_credit
+from credax.credit._rescore._taspo import taspo_advantages, taspo_shifts
 from credax.credit._returns import GAE, gae, returns_to_go
-from credax.credit._teams._blame import blame_labels, first_error, message_rewards
-from credax.credit._teams._c3 import c3_advantages
+from credax.credit._teams._blame import (
+    SEARCHES,
+    blame_labels,
+    first_error,
+    message_rewards,
+    search_first_error,
+)
+from credax.credit._teams._c3 import BASELINES, VARIANTS, c3_advantages
 from credax.credit._teams._ccpo import (
     CCPOHistory,
     ccpo_advantages,
@@ -53,13 +69,19 @@ from credax.credit._teams._dac import (
 )
 from credax.credit._teams._ilr import ilr_cooperates, ilr_rewards
 from credax.credit._teams._marginal import (
+    SIGNALS,
     rerun_estimates,
     rerun_probabilities,
     routing_probabilities,
     routing_rewards,
 )
 from credax.credit._teams._sharp import sharp_advantages
-from credax.credit._turn_rloo import turn_rloo_advantages
+from credax.credit._turns._capf import capf_advantages
+from credax.credit._turns._gigpo import gigpo_advantages
+from credax.credit._turns._mt_grpo import mt_grpo_advantages
+from credax.credit._turns._skillrise import skillrise_advantages
+from credax.credit._turns._spader import spader_advantages, spader_rewards
+from credax.credit._turns._turn_rloo import turn_rloo_advantages
 
 __all__ = [
     "GAE",

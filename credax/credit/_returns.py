@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_mask, as_values, check_number
+from credax._core.arrays import as_mask, as_values, check_number
 
 _CPU_ROWS = 8
 

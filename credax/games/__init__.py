@@ -1,5 +1,6 @@
 """Cooperative games: coalition masks in, attributions out."""
 
+from credax.games._contexts import Turns, before_answer
 from credax.games._exact import (
     leave_one_out,
     leave_one_out_plan,

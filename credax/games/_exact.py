@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import as_size
-from credax._options import InputError
+from credax._core.arrays import as_size
+from credax._core.checks import InputError
 from credax.games._plan import (
     Attribution,
     Plan,

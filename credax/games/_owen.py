@@ -14,7 +14,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import as_labels, as_size
+from credax._core.arrays import as_labels, as_size
 from credax.games._exact import shapley_weight
 from credax.games._plan import (
     MAX_MASK_ENTRIES,

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import as_array, as_size, as_values, from_torch
-from credax._options import InputError
+from credax._core.arrays import as_array, as_size, as_values, from_torch
+from credax._core.checks import InputError
 
 MAX_MASK_ENTRIES = 2**25
 

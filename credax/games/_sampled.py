@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from credax._arrays import as_key, as_size
-from credax._options import InputError, check_choice
+from credax._core.arrays import as_key, as_size
+from credax._core.checks import InputError, check_choice
 from credax.games._exact import shapley_values
 from credax.games._orders import permutation_design
 from credax.games._pair_estimators import kernel_fit, stratified_mean

@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from credax._options import InputError
+from credax._core.checks import InputError
 
 
 class VerdictCache:

@@ -10,8 +10,8 @@ from collections.abc import Generator
 from types import ModuleType
 from typing import Any
 
-from credax._environment import import_extra
-from credax._options import InputError, check_fields, check_range, check_url
+from credax._core.checks import InputError, check_fields, check_range, check_url
+from credax._core.environment import import_extra
 from credax.judges._language_model import LanguageModelJudge, Reply
 from credax.judges._replies import find_option, verdict_format
 
@@ -69,7 +69,7 @@ class OpenAIJudge(LanguageModelJudge):
             check_fields(self, max_tokens=1)
         check_range("timeout", self.timeout, 0, strict=True)
 
-    def _connect(self) -> None:
+    def check_connection(self) -> None:
         [reply] = self._ask(["Reply with one word: yes"], ("no", "yes"))
         if reply.failure in ("errors", "timed_out"):
             raise InputError(f"cannot use the judge, because {reply.detail}")

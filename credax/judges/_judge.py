@@ -7,9 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError, check_choice
-from credax.tasks import Task
-from credax.tasks._facts import check_info
+from credax._core.checks import InputError, check_choice
+from credax.tasks import Task, check_info
 from credax.trajectory import Trajectory
 
 
@@ -84,9 +83,6 @@ class Judge(abc.ABC):
 
     def check(self, task: Task, criterion: Criterion) -> None:  # noqa: B027
         """Raises `ValueError`, before any training, if it cannot answer."""
-
-    def _connect(self) -> None:  # noqa: B027
-        """Fails, before any training, if what it relies on is out of reach."""
 
 
 @dataclasses.dataclass(frozen=True)

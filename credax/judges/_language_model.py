@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._environment import cache_root
-from credax._options import InputError, check_fields
+from credax._core.checks import InputError, check_fields
+from credax._core.environment import cache_root
 from credax.judges._cache import open_cache
 from credax.judges._judge import Criterion, Judge, Verdicts
 from credax.judges._prompts import turn_prompts
-from credax.tasks import Task
+from credax.tasks import Task, check_needs, name_of
 from credax.trajectory import Trajectory
 
 FAILURES = ("refused", "timed_out", "malformed", "errors")
@@ -65,11 +65,11 @@ class LanguageModelJudge(Judge):
         name = type(self).__name__
         if task.jittable:
             raise InputError(
-                f"{name} reads text, but {task._name} is a token task; use the exact "
-                "judge"
+                f"{name} reads text, but {name_of(task)} is a token task; use the "
+                "exact judge"
             )
-        if criterion.shows_answer and "gold" not in task.provides:
-            raise InputError(f"{name} needs a task with {task._lacks({'gold'})}")
+        if criterion.shows_answer:
+            check_needs(name, task, {"gold"})
 
     def decide(
         self,

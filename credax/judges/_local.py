@@ -6,14 +6,19 @@ from collections.abc import Generator
 
 import numpy as np
 
-from credax._options import InputError, check_choice
+from credax._core.checks import InputError, check_choice
 from credax.judges._language_model import LanguageModelJudge, Reply
-from credax.models import Transformer, load_pretrained
-from credax.models._config import DTYPES
-from credax.models._parameters import digest, split_model
-from credax.models._pretrained import Tokenizer
-from credax.models._scoring import score_on, scoring_engine
-from credax.tasks._text import answering_frame, encode_chat, encode_text
+from credax.models import (
+    DTYPES,
+    Tokenizer,
+    Transformer,
+    digest,
+    load_pretrained,
+    score_on,
+    scoring_engine,
+    split_model,
+)
+from credax.tasks import answering_frame, encode_chat, encode_text
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,7 +43,7 @@ class LocalJudge(LanguageModelJudge):
         super().__post_init__()
         check_choice("dtype", self.dtype, DTYPES)
 
-    def _connect(self) -> None:
+    def check_connection(self) -> None:
         _ = self._loaded
 
     @functools.cached_property

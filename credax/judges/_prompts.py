@@ -2,12 +2,13 @@
 
 import json
 import re
+from typing import cast
 
 import jax
 import numpy as np
 
 from credax.judges._judge import Criterion
-from credax.tasks import Task
+from credax.tasks import HasEvidence, HasGold, Task, turn_text
 from credax.trajectory import Trajectory
 
 # The episode comes first, so that the questions about its turns share a prefix.
@@ -29,20 +30,22 @@ def turn_prompts(
     on_host, prompts = jax.device_get(trajectory), []
     for index in zip(*np.nonzero(where.any(-1)), strict=True):
         episode = on_host[index]
-        head = {"task": task._turn_text(episode, -1, action=False)}
+        head = {"task": turn_text(task, episode, -1, action=False)}
         shows_evidence = criterion.shows_evidence and "evidence" in task.provides
         if criterion.shows_answer or shows_evidence:
             state = task.reset(episode.reset_key, episode.problem).state
         if criterion.shows_answer:
-            answer = task.gold(state).answer
+            answer = cast(HasGold, task).gold(state).answer
             head["correct_answer"] = task.decode(answer.tolist()).strip()
         if shows_evidence:
-            head["clues"] = task.decode(task.evidence(state).tolist()).strip()
+            head["clues"] = task.decode(
+                cast(HasEvidence, task).evidence(state).tolist()
+            ).strip()
         turns = [
             {
                 "turn": turn + 1,
-                "action": task._turn_text(episode, turn, action=True),
-                "observation": task._turn_text(episode, turn, action=False),
+                "action": turn_text(task, episode, turn, action=True),
+                "observation": turn_text(task, episode, turn, action=False),
             }
             for turn in range(episode.turn_mask.sum())
         ]

@@ -6,13 +6,18 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError, check_choice
+from credax._core.checks import InputError, check_choice
 from credax.judges._judge import Criterion, Judge, Verdicts
-from credax.models import Transformer, load_pretrained
-from credax.models._config import DTYPES
-from credax.models._pretrained import load_config, load_tokenizer, word_tokenizer
-from credax.models._step_scores import error_probs
-from credax.tasks import Task, TextTask
+from credax.models import (
+    DTYPES,
+    Transformer,
+    error_probs,
+    load_config,
+    load_pretrained,
+    load_tokenizer,
+    word_tokenizer,
+)
+from credax.tasks import Task, TextTask, name_of
 from credax.trajectory import Trajectory
 
 
@@ -49,11 +54,13 @@ class RewardModelJudge(Judge):
             else word_tokenizer(task.vocabulary)
         )
         if tokenizer is None or tokenizer.get_vocab() != ours.get_vocab():
-            raise InputError(f"{self.model} has another vocabulary than {task._name}")
+            raise InputError(
+                f"{self.model} has another vocabulary than {name_of(task)}"
+            )
         if task.spec.max_length > shape.max_positions:
             raise InputError(
-                f"{task._name} has {task.spec.max_length} positions, but {self.model} "
-                f"has {shape.max_positions}"
+                f"{name_of(task)} has {task.spec.max_length} positions, but "
+                f"{self.model} has {shape.max_positions}"
             )
 
     def decide(
@@ -75,7 +82,7 @@ class RewardModelJudge(Judge):
             tokens=trajectory.token_mask.sum(),
         )
 
-    def _connect(self) -> None:
+    def check_connection(self) -> None:
         _ = self._model
 
     @functools.cached_property

@@ -1,9 +1,21 @@
 """Losses for policies and reward models, and the weights that aggregate them."""
 
-from credax.losses._aggregation import aggregation_weights
-from credax.losses._policy import clipped_surrogate, kl_penalty
+from credax.losses._aggregation import AGGREGATIONS, aggregation_weights
+from credax.losses._policy import (
+    KL_ESTIMATORS,
+    RATIOS,
+    clipped_surrogate,
+    kl_penalty,
+    log_ratio,
+)
 from credax.losses._preference import dpo_loss
-from credax.losses._reward_model import lca_first_error, lca_loss, lca_pool
+from credax.losses._reward_model import (
+    POOLINGS,
+    lca_first_error,
+    lca_loss,
+    lca_pool,
+    step_loss,
+)
 
 __all__ = [
     "aggregation_weights",

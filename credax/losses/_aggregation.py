@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_values, check_number
-from credax._options import check_choice
+from credax._core.arrays import as_values, check_number
+from credax._core.checks import check_choice
 
 AGGREGATIONS = ("token_mean", "sequence_mean", "sequence_sum", "constant")
 

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_array, as_mask, as_values, check_number
-from credax._options import check_choice
-from credax.credit._masked import mean
+from credax._core.arrays import as_array, as_mask, as_values, check_number
+from credax._core.checks import check_choice
+from credax.credit import mean
 
 KL_ESTIMATORS = ("k1", "k2", "k3")
 RATIOS = ("token", "sequence", "trace")

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_array, as_mask, as_values, check_number
+from credax._core.arrays import as_array, as_mask, as_values, check_number
 
 
 def dpo_loss(

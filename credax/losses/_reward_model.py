@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from credax._arrays import as_mask, as_values, check_number
-from credax._options import check_choice
+from credax._core.arrays import as_mask, as_values, check_number
+from credax._core.checks import check_choice
 
 POOLINGS = ("softmax", "mean", "max", "copied")
 _CLAMP = 1e-6

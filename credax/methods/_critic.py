@@ -1,20 +1,34 @@
 """A copy of the policy's trainable arrays with a scalar head, which values contexts."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from credax._devices import whole
-from credax.models._features import Places, feature_packs, is_traced, read_features
-from credax.models._parameters import Backbone, Params, split_model
+from credax._core.devices import whole
+from credax.models import (
+    Backbone,
+    Params,
+    Places,
+    feature_packs,
+    is_traced,
+    read_features,
+    scalar_head,
+    split_model,
+)
 from credax.rollout import Policy, Probes
 from credax.trajectory import Tokens, Trajectory
 
 Loss = Callable[[jax.Array], jax.Array]
+
+
+def critic_rate() -> Any:
+    """The field of a critic's learning rate, which a config fits to the model."""
+    return dataclasses.field(default=1e-3, metadata={"critic": True})
 
 
 class Critic(NamedTuple):
@@ -86,5 +100,5 @@ def _before_turns(trajectory: Trajectory) -> Places:
 
 
 def _head(params: Params, features: jax.Array, places: Places) -> jax.Array:
-    values = (features * params["head"]).sum(-1) + params["bias"]
+    values = scalar_head(features, params["head"], params["bias"])
     return jnp.where(places.wanted, values, 0.0)

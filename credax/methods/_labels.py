@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._options import check_range
+from credax._core.checks import check_range
 from credax.judges import Criterion, Verdicts
 from credax.methods._method import Method
 from credax.rollout import Probes
@@ -32,21 +32,29 @@ class Judged(Method):
     ) -> Verdicts:
         judge_key, noise_key, other_key = jax.random.split(key, 3)
         verdicts = probes.judge(judge_key, trajectory, criterion, where)
-        if not self.noise:
-            return verdicts
-        shape, options = verdicts.choice.shape, len(criterion.options)
-        wrong = jax.random.bernoulli(noise_key, self.noise, shape)
-        wrong &= trajectory.turn_mask & jnp.asarray(where, bool)
-        shift = wrong * jax.random.randint(other_key, shape, 1, options)
-        return dataclasses.replace(verdicts, choice=(verdicts.choice + shift) % options)
+        asked = trajectory.turn_mask & jnp.asarray(where, bool)
+        count = len(criterion.options)
+        choice = misread(
+            noise_key, verdicts.choice, asked, self.noise, count, other_key
+        )
+        return dataclasses.replace(verdicts, choice=choice)
 
 
-def with_noise(
-    key: jax.Array, labels: jax.Array, mask: jax.Array, noise: float
+def misread(
+    key: jax.Array,
+    labels: jax.Array,
+    where: jax.Array,
+    noise: float,
+    count: int = 2,
+    other_key: jax.Array | None = None,
 ) -> jax.Array:
-    """`[B, G, T]` labels as 0 or 1, each flipped with chance `noise`; 0 if masked."""
-    wrong = jax.random.bernoulli(key, noise, labels.shape)
-    return jnp.where(mask, (labels != 0) ^ wrong, 0.0)
+    """With chance `noise`, a label becomes another of `count`, drawn by `other_key`."""
+    if not noise:
+        return labels
+    shift = where & jax.random.bernoulli(key, noise, labels.shape)
+    if other_key is not None:
+        shift *= jax.random.randint(other_key, labels.shape, 1, count)
+    return (labels + shift) % count
 
 
 def total(trajectory: Trajectory, fact: str) -> jax.Array:

@@ -1,14 +1,41 @@
 """The one transformer: pretrained weights, LoRA, sampling and scoring."""
 
-from credax.models._config import TransformerConfig
-from credax.models._engine import Engine
+from credax.models._config import DTYPES, TransformerConfig
+from credax.models._engine import Engine, kv_bytes
+from credax.models._features import Places, feature_packs, is_traced, read_features
+from credax.models._heads import Queries, label_scores
+from credax.models._layerwise import Layerwise
 from credax.models._lora import add_lora, merge_lora
-from credax.models._pretrained import load_pretrained, save_pretrained
+from credax.models._packs import Pack, plan_packs, product_bytes, recomputes
+from credax.models._parameters import (
+    Backbone,
+    Params,
+    digest,
+    narrowed,
+    own_copies,
+    owner,
+    split_model,
+    with_frozen,
+    with_own_copies,
+)
+from credax.models._prefix_tree import build_tree, cut, overlap, sort_key
+from credax.models._pretrained import (
+    Tokenizer,
+    load_config,
+    load_pretrained,
+    load_tokenizer,
+    load_weights,
+    save_pretrained,
+    word_tokenizer,
+)
+from credax.models._reply_ends import end_ids
 from credax.models._rope import Rope
-from credax.models._sampling import Cache, Sample, empty_cache, sample
-from credax.models._scoring import score
-from credax.models._stopping import StopRule
-from credax.models._transformer import Transformer
+from credax.models._sampling import Cache, Sample, catch_up, empty_cache, sample
+from credax.models._scoring import score, score_on, score_rows, scoring_engine
+from credax.models._sizes import pad, sizes
+from credax.models._step_scores import error_probs, step_features
+from credax.models._stopping import STOPPED, StopRule
+from credax.models._transformer import Transformer, pick, scalar_head, with_score_head
 
 __all__ = [
     "Cache",

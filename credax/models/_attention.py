@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from credax._devices import computes_in_bfloat16, split_rows
+from credax._core.devices import computes_in_bfloat16, split_rows
 
 # Finite, so that a padding token that may attend to nothing gives no NaN.
 _MASKED = -1e30

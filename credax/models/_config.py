@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from credax._options import InputError, check_choice, check_fields
+from credax._core.checks import InputError, check_choice, check_fields
 from credax.models._rope import Rope
 
 DTYPES = ("float32", "bfloat16")

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import device_bytes, device_count, release_memory, whole
-from credax._options import check_range
+from credax._core.checks import check_range
+from credax._core.devices import device_bytes, device_count, release_memory, whole
 from credax.models._attention import KeyValues
 from credax.models._config import TransformerConfig
 from credax.models._heads import Queries, label_scores, sampled

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import whole
+from credax._core.devices import whole
 from credax.models._heads import Queries, features
 from credax.models._layerwise import Layerwise
 from credax.models._packs import Pack, plan_packs

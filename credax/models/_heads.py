@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import whole
+from credax._core.devices import whole
 from credax.models._sampling import draw
 from credax.models._sizes import pad
 from credax.models._transformer import Transformer, pick

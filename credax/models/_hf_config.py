@@ -3,7 +3,8 @@
 import dataclasses
 from typing import Any
 
-from credax._options import InputError, check_choice, from_mapping
+from credax._core.checks import InputError, check_choice
+from credax._core.options import from_mapping
 from credax.models._config import TransformerConfig
 from credax.models._rope import SCALINGS, Rope
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from credax._devices import split_rows, split_weights, whole
+from credax._core.devices import split_rows, split_weights, whole
 from credax.models._attention import KeyValues
 from credax.models._layouts import InPool, Uncached
 from credax.models._parameters import Params, narrowed

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from credax._devices import device_count, split_rows, whole
+from credax._core.devices import device_count, split_rows, whole
 from credax.models._attention import (
     KeyValues,
     attend,

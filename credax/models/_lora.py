@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from credax._options import InputError, check_range
+from credax._core.checks import InputError, check_range
 from credax.models._attention import einsum
 from credax.models._layers import Adapter, Linear
 from credax.models._transformer import Transformer

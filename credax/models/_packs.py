@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import device_bytes, device_count, release_memory, split_rows
+from credax._core.devices import device_bytes, device_count, release_memory, split_rows
 from credax.models._config import TransformerConfig
 from credax.models._heads import Queries
 from credax.models._layerwise import Function, Layerwise, Stage, embed, layer, take

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from credax._devices import whole
+from credax._core.devices import whole
 from credax.models._transformer import Transformer
 
 # Arrays by plain names such as `layers/0/mlp/up_proj/kernel`. Checkpoints store these

@@ -14,9 +14,9 @@ import safetensors
 import safetensors.numpy
 from flax import nnx
 
-from credax._devices import put_weight
-from credax._json import read_json
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.devices import put_weight
+from credax._core.environment import read_json
 from credax.models._config import TransformerConfig
 from credax.models._hf_config import from_hf, to_hf
 from credax.models._lora import merge_lora

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from credax._json import read_json
+from credax._core.environment import read_json
 
 GENERATION_CONFIG = "generation_config.json"
 _SLOT = "CREDAX-REPLY"

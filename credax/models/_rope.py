@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import check_choice, check_range
+from credax._core.checks import check_choice, check_range
 
 SCALINGS = ("default", "linear", "dynamic", "llama3", "yarn")
 

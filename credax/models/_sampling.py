@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._devices import split_rows
-from credax._options import check_range
+from credax._core.checks import check_range
+from credax._core.devices import split_rows
 from credax.models._attention import KeyValues
 from credax.models._layouts import InRows
 from credax.models._stopping import STOPPED, StopRule

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError, check_range
+from credax._core.checks import InputError, check_range
 from credax.models._engine import Engine
 from credax.models._heads import Queries
 from credax.models._transformer import Transformer, pick

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from credax._devices import on_accelerator
+from credax._core.devices import on_accelerator
 
 
 class Sizes(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jax.typing import ArrayLike
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.models._pretrained import Tokenizer
 from credax.models._reply_ends import end_ids
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.typing import ArrayLike
 
-from credax._devices import on_accelerator, split_rows
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.devices import on_accelerator, split_rows
 from credax.models._attention import KeyValues, einsum
 from credax.models._config import TransformerConfig
 from credax.models._layers import Block, RMSNorm
@@ -107,8 +107,7 @@ class Transformer(nnx.Module):
         """The score head, in float32: `[..., width]` to `[...]`."""
         if self.score is None:
             raise InputError("the model has no score head; set model.score_head")
-        weight, bias = self.score.weight[0], self.score.bias[0]
-        return (hidden.astype(jnp.float32) * weight).sum(-1) + bias
+        return scalar_head(hidden, self.score.weight[0], self.score.bias[0])
 
     def log_probs(
         self,
@@ -129,6 +128,11 @@ class Transformer(nnx.Module):
         if legal is not None:
             logits = jnp.where(legal, logits, -1e30)
         return jax.nn.log_softmax(logits)
+
+
+def scalar_head(hidden: jax.Array, weight: jax.Array, bias: jax.Array) -> jax.Array:
+    """A reward model's or a critic's number for each of `[..., width]` states."""
+    return (hidden.astype(jnp.float32) * weight).sum(-1) + bias
 
 
 def with_score_head(model: Transformer) -> Transformer:

@@ -2,9 +2,12 @@
 
 from credax.rollout._coalitions import coalition_returns
 from credax.rollout._enumerated import Enumerated
+from credax.rollout._generators import Generator, generator_for
 from credax.rollout._groups import demonstrate, play
-from credax.rollout._policy import Policy
+from credax.rollout._policy import ActionScores, Policy, policy_of
 from credax.rollout._probes import Probes
+from credax.rollout._queries import Actions
+from credax.rollout._recorded import Recorded, play_or_repeat
 from credax.rollout._tree import Tree
 
 __all__ = [

@@ -1,16 +1,15 @@
 """Who writes the actions: a policy, or the task's own script."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import whole
-from credax.models import Cache, Engine, empty_cache, sample
-from credax.models._sampling import catch_up
+from credax._core.devices import whole
+from credax.models import Cache, Engine, catch_up, empty_cache, sample
 from credax.rollout._policy import Policy
-from credax.tasks import Task
+from credax.tasks import HasDemonstrations, Task
 from credax.trajectory import Tokens
 
 _MAX_CHUNK = 32
@@ -147,9 +146,9 @@ class Demonstrator(NamedTuple):
         return None
 
     def act(self, memory: None, view: View) -> tuple[None, Tokens, jax.Array]:
-        action = self.task.batched(self.task.demonstrate, view.active)(
-            view.keys, view.state
-        )
+        action = self.task.batched(
+            cast(HasDemonstrations, self.task).demonstrate, view.active
+        )(view.keys, view.state)
         action = where(view.active, action, jax.tree.map(jnp.zeros_like, action))
         return None, action, jnp.zeros(action.ids.shape)
 

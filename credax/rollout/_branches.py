@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.rollout._actors import Actor, Demonstrator, PolicyActor
 from credax.rollout._generators import Generator, Pooled
 from credax.rollout._play import Edits, Script, Start, play_and_remember, play_episodes
 from credax.rollout._policy import Policy
-from credax.tasks import Task
+from credax.tasks import Task, check_needs
 from credax.trajectory import Tokens, Trajectory
 
 
@@ -90,8 +90,7 @@ def _branch(
     edits: Edits | None,
 ) -> tuple[Trajectory, jax.Array]:
     """Repeats so many `turns` `[B, G, F]`, then plays on with those rollout `keys`."""
-    if not task.can_fork:
-        raise InputError(f"a fork or replay needs a task with {task._lacks({'fork'})}")
+    check_needs("a fork or replay", task, {"fork"})
     shape, spec = turns.shape, task.spec
     size, count = math.prod(shape[:-1]), shape[-1]
     played = turns < trajectory.turn_mask.sum(-1, keepdims=True)

@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError, check_range
-from credax.models._stopping import STOPPED
+from credax._core.checks import InputError, check_range
+from credax.models import STOPPED
 from credax.rollout._actors import Silent
 from credax.rollout._play import Script, Start, play_episodes
 from credax.rollout._tree import Tree
-from credax.tasks import Gold, Spec, Step, Task
+from credax.tasks import Gold, Spec, Step, Task, name_of
 from credax.trajectory import Tokens, Trajectory
 
 MAX_EPISODES = 100_000
@@ -44,14 +44,15 @@ class Enumerated(Task):
 
     def __init__(self, task: Task, prompts: int, *, seed: int = 0):
         check_range("prompts", prompts, 1, MAX_EPISODES)
-        self.task, self._seed, self.can_fork = task, seed, task.can_fork
+        self.task: Any = task
+        self.unwrapped, self._seed, self.can_fork = task, seed, task.can_fork
         self._prompts = min(prompts, task.spec.num_problems or prompts)
         if not task.jittable:
             raise _too_large(self, "it is a text task")
         self.tree = Tree.of(_all_episodes(self), self.spec)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(vars(self).get("task"), name)
+        return getattr(object.__getattribute__(self, "task"), name)
 
     @property
     def spec(self) -> Spec:
@@ -89,14 +90,6 @@ class Enumerated(Task):
     @property
     def role_names(self) -> Sequence[str]:
         return self.task.role_names
-
-    @property
-    def _name(self) -> str:
-        return self.task._name
-
-    @property
-    def _remedies(self) -> dict[str, str]:
-        return self.task._remedies
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.task.decode(ids)
@@ -188,7 +181,7 @@ def _too_large(task: Enumerated, reason: str) -> InputError:
     places = spec.max_turns * spec.max_action_tokens
     digits = math.ceil(math.log10(task._prompts) + places * math.log10(spec.vocab_size))
     return InputError(
-        f"{task._name} is too large to enumerate: {reason}, and up to "
+        f"{name_of(task)} is too large to enumerate: {reason}, and up to "
         f"1e{digits} in all, but the limit is {MAX_EPISODES:,} episodes; use a token "
         "task with fewer prompts, turns or legal actions"
     )

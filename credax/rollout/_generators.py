@@ -11,10 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import whole
-from credax.models import Engine, Transformer
-from credax.models._heads import Queries
-from credax.models._scoring import score_on, score_rows
+from credax._core.devices import whole
+from credax.models import Engine, Queries, Transformer, score_on, score_rows
 from credax.rollout._actors import EngineActor, PolicyActor
 from credax.rollout._play import Script, Start, loop_turns, play_episodes
 from credax.rollout._policy import Policy

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.rollout._actors import Demonstrator
 from credax.rollout._generators import Generator, generator_for
 from credax.rollout._play import group_starts, play_episodes

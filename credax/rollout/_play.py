@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_key
-from credax._options import InputError, check_range
+from credax._core.arrays import as_key
+from credax._core.checks import InputError, check_range
 from credax.rollout._actors import Actor, View, where
 from credax.rollout._transcript import Transcript
 from credax.tasks import Step, Task

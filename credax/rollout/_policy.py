@@ -8,10 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError
-from credax.models import Transformer
-from credax.models._parameters import Backbone, Params, own_copies
-from credax.models._transformer import pick
+from credax._core.checks import InputError
+from credax.models import Backbone, Params, Transformer, own_copies, pick
 from credax.trajectory import PER_TOKEN, Trajectory
 
 

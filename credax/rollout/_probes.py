@@ -2,21 +2,22 @@
 
 import operator
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._options import InputError
-from credax._processes import once
+from credax._core.checks import InputError
+from credax._core.processes import once
 from credax.judges import Criterion, ExactJudge, Judge, Verdicts
 from credax.rollout._branches import fork, replay
-from credax.rollout._counterfactuals import answer_context
+from credax.rollout._counterfactuals import answer_contexts
 from credax.rollout._generators import Generator, generator_for
 from credax.rollout._groups import play_on
 from credax.rollout._hints import hinted_log_prob
 from credax.rollout._policy import Policy
-from credax.tasks import Gold, Task
+from credax.tasks import HasGold, Task
 from credax.trajectory import Tokens, Trajectory
 
 
@@ -33,6 +34,7 @@ class Probes:
         group_size: The configured rollouts per problem, `G`.
         tokens: The model tokens spent so far, by probe.
         judge_counts: The judge's calls and failures so far.
+        last_played: What `play` returned last.
         generator: Runs the model. On the host it keeps what it has read, so a probe
             reads only what is new.
     """
@@ -54,6 +56,7 @@ class Probes:
         self.group_size = group_size
         self.tokens: dict[str, jax.Array] = {}
         self.judge_counts: dict[str, jax.Array] = {}
+        self.last_played: Trajectory | None = None
         self._judge = judge or ExactJudge()
         self._reference = reference
         self.generator = generator or generator_for(
@@ -67,6 +70,7 @@ class Probes:
             self.generator, key, self.policy, self.task, self.problems, size
         )
         self.spend("play", read)
+        self.last_played = trajectory
         return trajectory
 
     def play_each(
@@ -248,7 +252,7 @@ class Probes:
             lambda x: x.reshape(-1, *x.shape[len(batch) :]), trajectory
         )
         start = task.batched(task.reset)(episodes.reset_key, episodes.problem)
-        gold = task.batched(task.gold)(start.state)
+        gold = task.batched(cast(HasGold, task).gold)(start.state)
 
         eligible = trajectory.info["eligible"].astype(bool)
         shown = trajectory.turn_mask & ~trajectory.info["answered"].astype(bool)
@@ -258,7 +262,7 @@ class Probes:
             gold = gold._replace(
                 blank=gold.blank._replace(length=0 * gold.blank.length)
             )
-        contexts, twin = _coalitions(episodes, gold, keep)
+        contexts, twin = answer_contexts(episodes, gold, keep)
         answers = Tokens(gold.answer.ids[:, None], gold.answer.length[:, None])
         scores = self.rescore(contexts, answers, twin == jnp.arange(twin.shape[-1]))
         scores = jnp.take_along_axis(scores, twin, -1) / jnp.maximum(answers.length, 1)
@@ -320,7 +324,7 @@ class Probes:
     ) -> jax.Array:
         """What `trajectory.log_prob` would be under the policy before any update.
 
-        The method must set `needs_reference`. Outside training, the current policy
+        The method needs `reference`. Outside training, the current policy
         stands in. Episodes `[B, G]` where `where` is False cost nothing and score 0.
         """
         wanted = jnp.broadcast_to(jnp.asarray(where, bool), trajectory.truncated.shape)
@@ -334,14 +338,3 @@ class Probes:
     def spend(self, probe: str, tokens: ArrayLike) -> None:
         """Counts tokens; call it for those that a model of the method's own reads."""
         self.tokens[probe] = self.tokens.get(probe, 0) + jnp.asarray(tokens)
-
-
-@jax.jit
-@jax.vmap
-def _coalitions(
-    episode: Trajectory, gold: Gold, keep: jax.Array
-) -> tuple[Tokens, jax.Array]:
-    """The context for each of `[M, T]` masks, and the index of one mask equal to it."""
-    _, first, inverse = jnp.unique(keep, True, True, axis=0, size=len(keep))
-    contexts = jax.vmap(answer_context, (None, None, 0))(episode, gold, keep)
-    return contexts, first[inverse.ravel()]

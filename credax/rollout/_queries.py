@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from credax._devices import whole
-from credax.models._heads import Queries
+from credax._core.devices import whole
+from credax.models import Queries
 from credax.trajectory import Trajectory
 
 

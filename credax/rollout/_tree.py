@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.rollout._policy import Policy
 from credax.tasks import Spec
 from credax.trajectory import Tokens, Trajectory

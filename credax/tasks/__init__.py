@@ -1,19 +1,40 @@
 """Environments, data readers, retrieval and answer scoring."""
 
-from credax.tasks._chains import Chains
-from credax.tasks._hops._task import Hops
-from credax.tasks._memory import Memory
-from credax.tasks._qa._answers import exact_match, f1_score
-from credax.tasks._qa._questions import Fact, Passage, Question, read_questions
+from credax.tasks._inspection import check_info, check_needs, name_of, turn_text
+from credax.tasks._protocols import (
+    FromFiles,
+    Gold,
+    HasDemonstrations,
+    HasEvidence,
+    HasGold,
+    HasHint,
+    Remote,
+    UsesFunctions,
+)
+from credax.tasks._qa._answers import (
+    UNSPACED,
+    exact_match,
+    f1_score,
+    mentions,
+    plain_words,
+)
+from credax.tasks._qa._questions import (
+    Fact,
+    Passage,
+    Question,
+    question_of,
+    read_questions,
+)
 from credax.tasks._qa._synthesis import synthesise_questions
 from credax.tasks._qa._task import QA
-from credax.tasks._skills import Skills
+from credax.tasks._records import as_text, parsed, read_records, whole_characters
 from credax.tasks._solutions import Solutions
-from credax.tasks._task import Gold, Spec, Step, Task
+from credax.tasks._task import Spec, Step, Task
 from credax.tasks._teams._crew import Crew
 from credax.tasks._teams._math import MathTeam
 from credax.tasks._teams._qa import QATeam
 from credax.tasks._teams._shapes import (
+    TEAMS,
     Peers,
     Planner,
     Router,
@@ -21,9 +42,14 @@ from credax.tasks._teams._shapes import (
     ThinkerSolver,
     Voters,
 )
-from credax.tasks._teams._team import Answers, Team, Turn
-from credax.tasks._text import TextTask
+from credax.tasks._teams._team import Answers, Team, Turn, turns_that
+from credax.tasks._text import TextTask, answering_frame, encode_chat, encode_text
 from credax.tasks._tools._task import Tools
+from credax.tasks._tools._template import with_tools
+from credax.tasks._toy._chains import Chains
+from credax.tasks._toy._hops._task import Hops
+from credax.tasks._toy._memory import Memory
+from credax.tasks._toy._skills import Skills
 
 __all__ = [
     "QA",
@@ -32,6 +58,10 @@ __all__ = [
     "Crew",
     "Fact",
     "Gold",
+    "HasDemonstrations",
+    "HasEvidence",
+    "HasGold",
+    "HasHint",
     "Hops",
     "MathTeam",
     "Memory",

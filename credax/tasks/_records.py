@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from credax._environment import import_extra
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.environment import import_extra
 from credax.tasks._sheets import SHEET_SUFFIXES, read_sheet
 
 _PARQUET_ROWS = 256

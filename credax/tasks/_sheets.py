@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from credax._options import InputError
+from credax._core.checks import InputError
 
 SHEET_SUFFIXES = (".csv", ".tsv")
 _LONGEST_CELL = 2**28

@@ -4,15 +4,16 @@ import dataclasses
 import functools
 import re
 import unicodedata
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from credax._hashing import json_digest
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.hashing import json_digest
 from credax.tasks._records import as_text, read_each, read_files, read_placed
-from credax.tasks._task import Spec, Step, Task
+from credax.tasks._split import Split, shared
+from credax.tasks._task import Spec, Step
 from credax.tasks._text import TextTask
 from credax.trajectory import Tokens
 
@@ -29,7 +30,7 @@ class Solution(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Solutions(TextTask):
+class Solutions(Split, TextTask):
     """Each problem of the pool is one solution, which the demonstrator reads out.
 
     A step is a turn, and the last is paid the recorded outcome, so no policy can be
@@ -43,8 +44,6 @@ class Solutions(TextTask):
         eval_files: The same for held-out problems.
     """
 
-    _playable: ClassVar[bool] = False
-
     train_files: tuple[str, ...]
     eval_files: tuple[str, ...]
 
@@ -54,7 +53,11 @@ class Solutions(TextTask):
 
     @functools.cached_property
     def spec(self) -> Spec:
-        both = [self._encoded(each) for each in self._pool + self._eval_pool]
+        if self._training:
+            return dataclasses.replace(
+                self._training.spec, num_problems=len(self._pool)
+            )
+        both = [self._encoded(each) for each in self._train_pool + self._eval_pool]
         return Spec(
             vocab_size=len(self.tokenizer),
             max_turns=max(len(parts) - 1 for parts in both),
@@ -63,17 +66,12 @@ class Solutions(TextTask):
             num_problems=len(self._pool),
         )
 
-    @functools.cached_property
-    def held_out(self) -> Task:
-        pool = self._eval_pool
-        return self._with_pool(len(pool), _pool=pool, _labelled=_all_labelled(pool))
-
     @property
     def fingerprint(self) -> str:
-        return json_digest([self._pool, self._eval_pool])
+        return json_digest([self._train_pool, self._eval_pool])
 
     @property
-    def _prompt_lengths(self) -> list[tuple[int, str]]:
+    def prompt_lengths(self) -> list[tuple[int, str]]:
         return [
             (sum(map(len, self._encoded(solution))), place)
             for file in (*self.train_files, *self.eval_files)
@@ -112,21 +110,21 @@ class Solutions(TextTask):
 
     @functools.cached_property
     def _labelled(self) -> bool:
-        return _all_labelled(self._pool)
+        return all(each.first_error is not None for each in self._pool)
 
-    @functools.cached_property
+    @property
     def _pool(self) -> list[Solution]:
+        return self._eval_pool if self._training else self._train_pool
+
+    @shared
+    def _train_pool(self) -> list[Solution]:
         held_out = {_gist(each.problem) for each in self._eval_pool}
         solutions = read_files("train_files", self.train_files, _read)
         return [each for each in solutions if _gist(each.problem) not in held_out]
 
-    @functools.cached_property
+    @shared
     def _eval_pool(self) -> list[Solution]:
         return read_files("eval_files", self.eval_files, _read)
-
-
-def _all_labelled(pool: list[Solution]) -> bool:
-    return all(each.first_error is not None for each in pool)
 
 
 def _gist(problem: str) -> str:

@@ -2,14 +2,22 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import jax
 
-from credax._options import check_fields
+from credax._core.checks import check_fields
 from credax.models import StopRule
-from credax.trajectory import Tokens, Trajectory
+from credax.tasks._protocols import HasDemonstrations, HasEvidence, HasGold, HasHint
+from credax.trajectory import Tokens
+
+_OFFERS = {
+    "gold": HasGold,
+    "demonstrate": HasDemonstrations,
+    "evidence": HasEvidence,
+    "hint": HasHint,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -66,20 +74,6 @@ class Step:
     legal: Any = None
 
 
-class Gold(NamedTuple):
-    """What is needed to ask how likely the policy finds the right answer.
-
-    Attributes:
-        lead_in: Appended to a context to prompt the answer; not scored.
-        answer: The tokens that are scored.
-        blank: Stands where a turn was taken out.
-    """
-
-    lead_in: Tokens
-    answer: Tokens
-    blank: Tokens
-
-
 class Task(abc.ABC):
     """An environment, written for one episode. Subclass it as a frozen dataclass.
 
@@ -87,9 +81,10 @@ class Task(abc.ABC):
     runs on the host derives from `TextTask`. The state is restored by stepping the
     recorded actions again, so all randomness must come from the keys.
 
-    `info["success"]` is what evaluation reports; without it, the return is. A task
-    that implements `gold` also sets `info["eligible"]` on turns that gathered evidence
-    and `info["answered"]` on the turn that gave the final answer.
+    `info["success"]` is what evaluation reports; without it, the return is.
+
+    A task needs only `spec`, `reset` and `step`. Gold answers, demonstrations, evidence
+    and hints are protocols of their own, such as `HasGold`.
 
     Attributes:
         can_fork: Whether an episode may be stepped again and continued otherwise, as
@@ -97,7 +92,6 @@ class Task(abc.ABC):
     """
 
     jittable: ClassVar[bool] = True
-    _playable: ClassVar[bool] = True  # False if its rewards ignore the actions.
     can_fork: bool = True
 
     @property
@@ -113,30 +107,10 @@ class Task(abc.ABC):
     def step(self, key: jax.Array, state: Any, action: Tokens) -> Step:
         """Answers an action, whose ids have shape `[A]`."""
 
-    def gold(self, state: Any) -> Gold:
-        """The right answer to the problem that `reset` returned `state` for."""
-        raise NotImplementedError
-
-    def demonstrate(self, key: jax.Array, state: Any) -> Tokens:
-        """A scripted next action for the warm start, with ids of shape `[A]`."""
-        raise NotImplementedError
-
-    def evidence(self, state: Any) -> Tokens:
-        """The facts or documents behind the answer, as they would follow the prompt."""
-        raise NotImplementedError
-
-    def hint(self, state: Any, guide: Trajectory) -> Tokens:
-        """The prompt again, with advice from `guide`, one episode that succeeded."""
-        raise NotImplementedError
-
     @property
     def provides(self) -> frozenset[str]:
-        """What methods may ask for: by default, which of the four above are defined."""
-        return frozenset(
-            name
-            for name in ("gold", "demonstrate", "evidence", "hint")
-            if getattr(type(self), name) is not getattr(Task, name)
-        )
+        """What methods may ask for; by default the protocols that it satisfies."""
+        return frozenset(name for name, x in _OFFERS.items() if isinstance(self, x))
 
     @property
     def held_out(self) -> "Task":
@@ -162,48 +136,6 @@ class Task(abc.ABC):
     def role_names(self) -> Sequence[str]:
         """A name for each role, for display and for metrics."""
         return [f"role{role}" for role in range(max(self.spec.roles) + 1)]
-
-    @property
-    def _name(self) -> str:
-        """For messages; a task that wraps another gives that one's."""
-        return type(self).__name__
-
-    @property
-    def _remedies(self) -> dict[str, str]:
-        """How a user might give the task what it does not provide."""
-        return {}
-
-    @property
-    def _functions(self) -> dict[str, Callable[..., Any]]:
-        """The user's own, by what a message calls them."""
-        return {}
-
-    @property
-    def _prompt_lengths(self) -> list[tuple[int, str]]:
-        """Of prompts that are read from files: tokens, and the file and line."""
-        return []
-
-    @property
-    def _is_split_stable(self) -> bool:
-        """Whether an edit of the data leaves what was trained on out of `held_out`."""
-        return True
-
-    def _lacks(self, needs: Collection[str]) -> str:
-        """Ends the message "... needs a task with"."""
-        advice = "".join(
-            f" ({self._remedies[n]})" for n in needs if n in self._remedies
-        )
-        return f"{', '.join(sorted(needs))}, which {self._name} lacks{advice}"
-
-    def _connect(self) -> None:  # noqa: B027
-        """Fails, before any training, if what it relies on is out of reach."""
-
-    def _turn_text(self, episode: Trajectory, turn: int, *, action: bool) -> str:
-        """A turn's action or observation, or for turn -1 the prompt; on the host."""
-        chosen = episode.token_mask & (episode.turn == turn)
-        chosen &= episode.action_mask == action
-        rows = zip(episode.tokens, chosen, strict=True)
-        return " | ".join(self.decode(ids[m].tolist()) for ids, m in rows if m.any())
 
     def decode(self, ids: Sequence[int]) -> str:
         """Shows tokens to a person."""

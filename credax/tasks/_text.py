@@ -1,19 +1,17 @@
 """The base of tasks that run on the host, with a pretrained model's tokenizer."""
 
-import copy
 import dataclasses
 import datetime
 import functools
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
-from credax._processes import once
-from credax.models._pretrained import Tokenizer
-from credax.models._reply_ends import end_ids
+from credax._core.processes import once
+from credax.models import Tokenizer, end_ids
 from credax.tasks._recording import Recording
 from credax.tasks._task import Task
 
@@ -79,13 +77,6 @@ class TextTask(Task):
 
     def _prefetch(self, steps: list[tuple[Any, ...]]) -> None:
         """Sees a batch's steps before they run, to do their slow part at once."""
-
-    def _with_pool(self, size: int, **cached: Any) -> Self:
-        """A copy with other problems. It shares all that took long to compute."""
-        spec = dataclasses.replace(self.spec, num_problems=size)
-        twin = copy.copy(self)
-        vars(twin).update(cached, spec=spec)
-        return twin
 
 
 def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:

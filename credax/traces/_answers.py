@@ -4,7 +4,7 @@ import contextlib
 import json
 import re
 
-from credax.tasks._qa._answers import exact_match, mentions, plain_words
+from credax.tasks import exact_match, mentions, plain_words
 from credax.traces._episode import Episode, Turn
 
 _THINKING = re.compile(r"<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)

@@ -4,15 +4,13 @@ import contextlib
 import dataclasses
 import itertools
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import filelock
 
-from credax._environment import local_path
-from credax._options import InputError, check_range
+from credax._core.checks import InputError, check_range
+from credax._core.environment import local_path
 from credax.traces._advantages import choose_rule
 from credax.traces._blame import Blame
 from credax.traces._credits import Credits
@@ -26,8 +24,9 @@ from credax.traces._readers import Source, paths_of
 from credax.traces._readers._fields import Fields
 from credax.traces._readers._files import stream
 from credax.traces._scorer import Row, Scorer, Verdict
+from credax.traces._spool import Spool
 from credax.traces._targets import Unusable
-from credax.training._progress import Progress
+from credax.training import Progress
 
 
 def attribute(
@@ -61,22 +60,19 @@ def attribute(
         ValueError: Before any long work, if an option is wrong, no episode can be
             read, or `output` holds something else.
     """
-    job, scratch = _Job(source, fields, limit, options, quiet), None
+    job, spool = _Job(source, fields, limit, options, quiet), Spool()
     rule = choose_rule(rule, job.options)
-    if output is None:
-        scratch = tempfile.TemporaryDirectory()
-        output = Path(scratch.name, "credit.jsonl")
-    file = job.output(output)
+    file = job.output(spool.folder / "credit.jsonl" if output is None else output)
     file.path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(file.path.with_name(f".{file.path.name}.lock"), 0):
-            counted = job.count(file)
+            counted = job.count(spool.keeping(job.episodes), file)
             job.progress.say(str(counted))
-            job.score(file, counted)
+            job.score(iter(spool), file, counted)
             file.add_advantages(rule)
     except filelock.Timeout:
         raise InputError(f"another run is writing {file.path}") from None
-    return Credits(job.episodes, file, counted.episodes, counted.skipped, scratch)
+    return Credits(spool, file, counted.episodes, counted.skipped)
 
 
 def estimate(
@@ -90,7 +86,7 @@ def estimate(
 ) -> Estimate:
     """Reads and counts what `attribute` would score, without loading any weights."""
     job = _Job(source, fields, limit, options, quiet)
-    return job.count(None if output is None else job.output(output))
+    return job.count(job.episodes, None if output is None else job.output(output))
 
 
 class _Job:
@@ -107,7 +103,11 @@ class _Job:
             check_range("limit", limit, 1)
         self._source, self._fields, self._limit = source, Fields(fields or {}), limit
         self.progress = Progress(quiet)
-        self._check_readable()
+        self._skipped: list[str] = []
+        episodes = self._read()
+        if (first := next(episodes, None)) is None:
+            raise InputError(next(iter(self._skipped), "the logs hold no episode"))
+        self.episodes = itertools.chain([first], episodes)
         model = None if options.judge_url else Model(options)
         self._scorer: Scorer
         if model is None or options.method == "blame":
@@ -119,10 +119,10 @@ class _Job:
             "weights": model and model.weights,
         }
 
-    def episodes(
-        self, on_error: Callable[[ValueError], object] = lambda error: None
-    ) -> Iterator[Episode]:
-        found = stream(self._source, self._fields, on_error)
+    def _read(self) -> Iterator[Episode]:
+        found = stream(
+            self._source, self._fields, lambda error: self._skipped.append(str(error))
+        )
         for episode in itertools.islice(found, self._limit):
             scale = episode.max_reward
             scale = self.options.max_reward if scale is None else scale
@@ -139,14 +139,10 @@ class _Job:
                 )
         return Output(path)
 
-    def count(self, output: Output | None) -> Estimate:
-        counted, stored = Estimate(), output.rows() if output else iter(())
-
-        def skip(error: ValueError) -> None:
-            counted.skipped.append(str(error))
-            self.progress.say(f"skipped {str(error)!r}"[:500])
-
-        for episode in self.episodes(skip):
+    def count(self, episodes: Iterator[Episode], output: Output | None) -> Estimate:
+        counted = Estimate(skipped=self._skipped)
+        stored = output.rows() if output else iter(())
+        for episode in episodes:
             counted.add(episode)
             if output and (row := next(stored, None)):
                 output.check(row, episode, self._settings)
@@ -161,15 +157,18 @@ class _Job:
             counted.tokens += cost.tokens
             counted.longest = max(counted.longest, cost.longest)
             counted.flags.update(cost.flags)
+        for error in self._skipped:
+            self.progress.say(f"skipped {error!r}"[:500])
         self._fields.check_found()
         if output and self._limit is None and next(stored, None):
             raise output.refusal("holds more episodes than the logs do")
         return counted
 
-    def score(self, output: Output, counted: Estimate) -> None:
+    def score(
+        self, episodes: Iterator[Episode], output: Output, counted: Estimate
+    ) -> None:
         output.mend()
         steps = self.progress.track("episodes", counted.done, counted.episodes)
-        episodes = self.episodes()
 
         def scored(episode: Episode) -> Row:
             verdict: Verdict | str
@@ -197,9 +196,3 @@ class _Job:
 
     def _stands(self, row: Row, episode: Episode) -> bool:
         return is_of(row, episode) and self._scorer.accepts(row, episode)
-
-    def _check_readable(self) -> None:
-        first: dict[str, str] = {}
-        episodes = self.episodes(lambda error: first.setdefault("error", str(error)))
-        if next(episodes, None) is None:
-            raise InputError(first.get("error", "the logs hold no episode"))

@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError, from_mapping
-from credax.credit._teams._blame import search_first_error
-from credax.judges import LocalJudge, OpenAIJudge
-from credax.judges._language_model import LanguageModelJudge
-from credax.judges._prompts import write_prompt
-from credax.methods._teams._blame import OFF_TRACK
-from credax.tasks._text import encode_chat
+from credax._core.checks import InputError
+from credax._core.options import from_mapping
+from credax.credit import search_first_error
+from credax.judges import LanguageModelJudge, LocalJudge, OpenAIJudge, write_prompt
+from credax.methods import OFF_TRACK
+from credax.tasks import encode_chat
 from credax.traces._answers import gives, lacks_scale, succeeded
 from credax.traces._episode import Episode
 from credax.traces._model import Model
@@ -56,7 +55,7 @@ class Blame(Scorer):
             self._count = lambda text: len(encode_chat(model.tokenizer, text))
         else:
             raise InputError("a judge needs a model's folder; run credax export first")
-        self._connect = functools.cache(self._judge._connect)
+        self._connect = functools.cache(self._judge.check_connection)
 
     def cost(self, episode: Episode) -> Cost:
         """At most: which prompts are asked depends on the verdicts."""

@@ -5,14 +5,15 @@ import html
 import itertools
 import os
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
-from credax._environment import local_path
+from credax._core.environment import local_path
 from credax.traces._episode import Episode
 from credax.traces._output import Output
 from credax.traces._report import check_replaceable, page
 from credax.traces._scorer import Row, is_unfinished
+from credax.traces._spool import Spool
 
 _INLINE_EPISODES = 100
 
@@ -26,17 +27,9 @@ class Credits:
         skipped: The error of each bad record.
     """
 
-    def __init__(
-        self,
-        episodes: Callable[[], Iterator[Episode]],
-        output: Output,
-        count: int,
-        skipped: list[str],
-        scratch: object,
-    ):
+    def __init__(self, episodes: Spool, output: Output, count: int, skipped: list[str]):
         self._episodes, self._output, self._count = episodes, output, count
         self.skipped = skipped
-        self._scratch = scratch  # A temporary folder lasts while it is held.
 
     def __len__(self) -> int:
         return self._count
@@ -54,8 +47,8 @@ class Credits:
         return sum(map(is_unfinished, self))
 
     def with_episodes(self) -> Iterator[tuple[Episode, Row]]:
-        """Each episode, read again from the logs, with its object of the output."""
-        return zip(self._episodes(), self, strict=False)
+        """Each episode with its object of the output."""
+        return zip(self._episodes, self, strict=False)
 
     def summary(self) -> dict[str, Any]:
         """Sums over all episodes.

@@ -1,17 +1,18 @@
 """Lays an episode out as tokens, in parts that a coalition keeps or drops."""
 
 import functools
-import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
-from credax.models._pretrained import Tokenizer
-from credax.tasks._text import answering_frame, encode_text
+from credax.games import Turns
+from credax.models import Tokenizer
+from credax.tasks import answering_frame, encode_text
 from credax.traces._episode import Episode
 from credax.traces._shortening import common_cap, cut
 from credax.traces._targets import Target, Unusable
+from credax.trajectory import Tokens
 
 _CHARACTERS_PER_TOKEN = 32  # More than any text has, so that a huge one is cut fast.
 _MAX_NAME_TOKENS = 24
@@ -36,19 +37,19 @@ class Reading(NamedTuple):
 
 
 class Layout(NamedTuple):
-    head: Ids
+    joined: Turns
     turns: list[TurnIds]  # The target's, in order.
     readings: list[Reading]
     cut_turns: set[int]  # Places in `turns`.
     kept: float  # The share of the text's tokens.
 
-    def context(self, kept: Iterable[int], tail: Ids) -> np.ndarray:
-        parts = (part for turn in kept for part in self.turns[turn])
-        return np.fromiter(itertools.chain(self.head, *parts, tail), np.int32)
+    def context(self, keep: np.ndarray, tail: Ids) -> np.ndarray:
+        return np.asarray(self.joined.context(keep, Tokens.of(tail)).ids)
 
     def action_without(self, removed: int, turn: int) -> Pair:
         speaker, action, _ = self.turns[turn]
-        return self.context((i for i in range(turn) if i != removed), speaker), action
+        each = np.arange(len(self.turns))
+        return self.context((each < turn) & (each != removed), speaker), action
 
 
 class Tokenized:
@@ -122,4 +123,5 @@ class Tokenized:
         if self._kind == "question_and_gold":
             readings.append(Reading(self._label, prompt))
         kept = sum(map(len, pieces)) / self._total
-        return Layout(head, turns, readings, cut_turns, kept)
+        joined = Turns.of(head, *(x.speaker + x.action + x.rest for x in turns))
+        return Layout(joined, turns, readings, cut_turns, kept)

@@ -9,8 +9,7 @@ import jax
 import numpy as np
 
 from credax.games import Plan, lasso_plan, sampled_shapley_plan, shapley_plan
-from credax.models._prefix_tree import build_tree
-from credax.models._scoring import score_on, scoring_engine
+from credax.models import build_tree, score_on, scoring_engine
 from credax.traces._episode import Episode
 from credax.traces._layout import Layout, Pair, Tokenized
 from credax.traces._model import Model
@@ -41,7 +40,7 @@ class _Game(NamedTuple):
     def pairs(self) -> list[Pair]:
         """By coalition, and then by reading."""
         return [
-            (layout.context(np.flatnonzero(mask[self.owner]), x.tail), x.ids)
+            (layout.context(mask[self.owner], x.tail), x.ids)
             for layout, mask in self.design.coalitions
             for x in layout.readings
         ]

@@ -4,14 +4,11 @@ import functools
 import hashlib
 from pathlib import Path
 
-from credax._hashing import json_digest
-from credax._options import InputError
-from credax.models import Transformer, load_pretrained
-from credax.models._pretrained import load_config, load_tokenizer
+from credax._core.checks import InputError
+from credax._core.hashing import json_digest
+from credax.models import Transformer, load_config, load_pretrained, load_tokenizer
 from credax.traces._options import Options
-from credax.training import load_run
-from credax.training._storage._checkpoints import Checkpoints
-from credax.training._storage._workdir import Workdir
+from credax.training import Checkpoints, Workdir, load_run
 
 
 class Model:

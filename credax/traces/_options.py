@@ -5,15 +5,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
-from credax._options import (
-    InputError,
-    check_choice,
-    check_fields,
-    check_range,
-    from_mapping,
-)
-from credax.credit._teams._blame import SEARCHES
-from credax.models._config import DTYPES
+from credax._core.checks import InputError, check_choice, check_fields, check_range
+from credax._core.options import from_mapping
+from credax.credit import SEARCHES
+from credax.models import DTYPES
 
 METHODS = ("loo", "forward", "shapley", "lasso", "blame")
 TARGETS = ("auto", "gold", "question_and_gold", "answer", "contrast", "last_call")

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from credax._hashing import json_digest
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.hashing import json_digest
 from credax.traces._advantages import advantages
 from credax.traces._episode import Episode
 from credax.traces._scorer import Row, Verdict

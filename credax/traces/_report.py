@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.traces._answers import succeeded
 from credax.traces._episode import Episode
 from credax.traces._scorer import Row

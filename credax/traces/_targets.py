@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from credax.tasks._qa._answers import UNSPACED, plain_words
+from credax.tasks import UNSPACED, plain_words
 from credax.traces._answers import (
     answering_turn,
     closing_reply,

@@ -10,8 +10,16 @@ from credax.training._config import (
     RolesConfig,
     WarmStartConfig,
 )
+from credax.training._experiment import Experiment, Stream
 from credax.training._loop import train
+from credax.training._progress import Progress
 from credax.training._run import Run, load_run
+from credax.training._storage._checkpoints import Checkpoints
+from credax.training._storage._workdir import Workdir
+from credax.training._update._batches import Batch
+from credax.training._update._state import TrainState
+from credax.training._update._trainer import Collected, Trainer, tokens_spent
+from credax.training._warm_start import cache_folder, warm_start
 
 __all__ = [
     "Config",

@@ -7,10 +7,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
-from credax._options import InputError, check_choice, check_fields, check_range
-from credax.losses._aggregation import AGGREGATIONS
-from credax.losses._policy import KL_ESTIMATORS, RATIOS
-from credax.models._config import DTYPES
+from credax._core.checks import InputError, check_choice, check_fields, check_range
+from credax.losses import AGGREGATIONS, KL_ESTIMATORS, RATIOS
+from credax.models import DTYPES
 
 AUTO = "auto"
 

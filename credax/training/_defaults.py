@@ -3,9 +3,8 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from credax._options import find_class
-from credax.methods import Method, Shuffled
-from credax.methods._registry import METHODS
+from credax._core.options import find_class
+from credax.methods import METHODS, Method, Shuffled
 from credax.training._config import Config, ModelConfig, OptimizerConfig
 
 
@@ -45,8 +44,8 @@ def with_critic_rate(
         )
         if isinstance(inner, str) and isinstance(given, dict):
             return options | {"options": with_critic_rate(inner, given, model)}
-    # A subclass may have a default of its own.
-    if cls._has_critic and getattr(cls, "learning_rate", 0) == _FROM_SCRATCH.critic:
+    rate = getattr(cls, "__dataclass_fields__", {}).get("learning_rate")
+    if rate and rate.metadata.get("critic"):
         return {"learning_rate": _rates(model).critic} | options
     return options
 

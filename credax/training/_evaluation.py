@@ -7,34 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import whole
-from credax.rollout import Policy, Probes
-from credax.rollout._generators import generator_for
+from credax._core.devices import whole
+from credax.methods import Evaluation
+from credax.rollout import Policy, Probes, generator_for
 from credax.training._experiment import Experiment, Stream
 from credax.training._memory import evaluated_together
-from credax.training._update._objectives import Metrics
-from credax.trajectory import Trajectory
-
-
-def episode_metrics(trajectory: Trajectory) -> Metrics:
-    """One number per episode for each of the task's scalar facts, and for its size."""
-    played = trajectory.turn_mask
-    facts = {
-        name: jnp.where(played, values, 0).sum(-1)
-        for name, values in trajectory.info.items()
-        if values.shape == played.shape
-    }
-    metrics = (
-        {"success": trajectory.returns}
-        | facts
-        | {
-            "reward": trajectory.returns,
-            "turns": played.sum(-1),
-            "action_tokens": trajectory.action_mask.sum((-2, -1)),
-            "truncated": trajectory.truncated,
-        }
-    )
-    return {name: values.astype(jnp.float32) for name, values in metrics.items()}
+from credax.training._update._objectives import Metrics, episode_metrics
 
 
 def make_evaluator(
@@ -55,7 +33,8 @@ def make_evaluator(
         policy = dataclasses.replace(policy, temperature=config.temperature)
         generator = generator_for(task, together, on_host=on_host)
         probes = Probes(policy, task, problems, group_size=1, generator=generator)
-        if (own := experiment.method.evaluate(key, probes)) is not None:
+        method = experiment.method
+        if isinstance(method, Evaluation) and (own := method.evaluate(key, probes)):
             return own
         played = probes.play(key)
         metrics, names = episode_metrics(played), task.role_names

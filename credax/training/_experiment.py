@@ -10,21 +10,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._code import code_digest, is_built_in
-from credax._functions import with_names
-from credax._options import (
-    InputError,
-    find_class,
-    from_mapping,
-)
-from credax._processes import once
+from credax._core.checks import InputError
+from credax._core.code import code_digest, is_built_in
+from credax._core.functions import with_names
+from credax._core.options import find_class, from_mapping, option_fields
+from credax._core.processes import once
 from credax.judges import ExactJudge, Judge, LocalJudge, OpenAIJudge, RewardModelJudge
-from credax.methods import Method
-from credax.methods._registry import check_fit, make_method, methods_that_fit
-from credax.models import TransformerConfig
-from credax.models._parameters import Backbone, Params
-from credax.models._pretrained import (
+from credax.methods import (
+    GradientEstimate,
+    ImitationWeights,
+    Method,
+    Objective,
+    check_fit,
+    check_group_size,
+    make_method,
+    methods_that_fit,
+    needs,
+    uses_advantages,
+)
+from credax.models import (
+    Backbone,
+    Params,
     Tokenizer,
+    TransformerConfig,
     load_config,
     load_tokenizer,
 )
@@ -32,15 +40,19 @@ from credax.tasks import (
     QA,
     Chains,
     Crew,
+    FromFiles,
     Hops,
     MathTeam,
     Memory,
     QATeam,
+    Remote,
     Skills,
     Solutions,
     Task,
     TextTask,
     Tools,
+    UsesFunctions,
+    check_needs,
 )
 from credax.training._config import AUTO, Config, RolesConfig
 from credax.training._defaults import with_critic_rate, with_rates
@@ -103,7 +115,7 @@ class Experiment:
         if not name:
             return None
         method = self.method if name == self.config.method else make_method(name, {})
-        if type(method).imitation_weights is Method.imitation_weights:
+        if not isinstance(method, ImitationWeights):
             raise InputError(
                 f"warm_start.weights is {name}, which has no imitation_weights; "
                 "abseeker and searchart do"
@@ -164,7 +176,7 @@ class Experiment:
             self.architecture,
             self.task.spec,
             on_host=self.on_host,
-            backward=not self.method._estimates_gradient,
+            backward=not isinstance(self.method, GradientEstimate),
             **held,
         )
 
@@ -178,7 +190,7 @@ class Experiment:
     def check(self) -> None:
         """Checks that the parts can train together, and completes the config."""
         config, method, judge, task = self.config, self.method, self.judge, self.task
-        method._check_group_size(config.group_size, config.method)
+        check_group_size(method, config.group_size, config.method)
         _check_update(config, method)
         self.check_method(task)
         check_roles(config.roles, task)
@@ -187,8 +199,8 @@ class Experiment:
                 f"{config.method} scores answers with one model; leave roles.own and "
                 "roles.frozen empty"
             )
-        if config.eval.agents and not task.can_fork:
-            raise InputError(f"eval.agents needs a task with {task._lacks({'fork'})}")
+        if config.eval.agents:
+            check_needs("eval.agents", task, {"fork"})
         if config.warm_start.steps and "demonstrate" not in task.provides:
             raise InputError(
                 f"task {config.task} has no demonstrations; set warm_start.steps=0"
@@ -234,8 +246,11 @@ class Experiment:
         """A digest of each function and class that the user brings."""
         method = getattr(self.method, "_inner", self.method)  # Of a control.
         parts = {"the method": method, "the task": self.task, "the judge": self.judge}
+        functions = (
+            self.task.user_functions if isinstance(self.task, UsesFunctions) else {}
+        )
         own = {k: type(x) for k, x in parts.items() if not is_built_in(type(x))}
-        return {k: code_digest(x) for k, x in (own | self.task._functions).items()}
+        return {k: code_digest(x) for k, x in (own | functions).items()}
 
     @property
     def asks_judge(self) -> bool:
@@ -245,9 +260,9 @@ class Experiment:
         """Tries any server, and loads any further model, where it will be used."""
 
         def connect() -> None:
-            self.task._connect()
-            if self.asks_judge:
-                self.judge._connect()
+            for part in [self.task, self.judge] if self.asks_judge else [self.task]:
+                if isinstance(part, Remote):
+                    part.check_connection()
 
         # A token task's judge is compiled into the update of every process.
         with jax.set_mesh(None) if self.task.jittable else on_mesh(self.config.mesh):
@@ -300,50 +315,46 @@ class Experiment:
 def _check_update(config: Config, method: Method) -> None:
     """Refuses options that the method's kind of update would ignore."""
     name, model = config.method, config.model
-    if method.needs_score_head and not model.score_head:
+    if needs(method, "score_head") and not model.score_head:
         raise InputError(f"{name} trains a score head; set model.score_head")
-    if model.head_only and (config.warm_start.steps or not method.needs_score_head):
+    if model.head_only and (config.warm_start.steps or not needs(method, "score_head")):
         raise InputError(
             "model.head_only leaves no policy to train; it needs warm_start.steps=0 "
             "and a method such as lca"
         )
-    if not method._uses_advantages and config.roles != RolesConfig():
+    if not uses_advantages(method) and config.roles != RolesConfig():
         raise InputError(f"{name} trains one model for all roles; leave roles unset")
-    if config.loss.kl_reward_weight and method._has_loss:
+    if config.loss.kl_reward_weight and isinstance(method, Objective):
         raise InputError(
             f"{name} has a loss of its own, which loss.kl_reward_weight would not reach"
         )
-    if config.loss.kl_reward_weight and not method._takes_kl_reward:
+    if config.loss.kl_reward_weight and needs(method, "task_reward"):
         raise InputError(
             f"{name} credits the task's own reward, which loss.kl_reward_weight would "
             "not reach; use loss.kl_weight"
         )
-    if method._estimates_gradient and model.freeze_embeddings:
+    if isinstance(method, GradientEstimate) and model.freeze_embeddings:
         raise InputError(
             f"{name} moves all weights or LoRA's; unset model.freeze_embeddings"
         )
-    if method._estimates_gradient and config.epochs > 1:
+    if isinstance(method, GradientEstimate) and config.epochs > 1:
         raise InputError(f"{name} takes one step for each batch; set epochs=1")
 
 
 def _longest(task: Task) -> str:
     """Every episode has room for the longest prompt, so one record can be the cause."""
-    if not (prompts := task._prompt_lengths):
+    if not isinstance(task, FromFiles):
         return ""
-    length, place = max(prompts)
+    length, place = max(task.prompt_lengths)
     return f"; the longest prompt has {length:,} tokens ({place})"
 
 
 def _options(instance: Any) -> dict[str, Any]:
     """All options, defaults included, so that a stored config is complete."""
-    names = (field.name for field in dataclasses.fields(instance) if field.init)
+    names = option_fields(instance)
     return {name: getattr(instance, name) for name in names if name != "tokenizer"}
 
 
 def _defaults(instance: Any) -> dict[str, Any]:
-    fields = dataclasses.fields(instance)
-    return {
-        f.name: f.default
-        for f in fields
-        if f.init and f.default is not dataclasses.MISSING
-    }
+    fields = option_fields(instance).values()
+    return {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}

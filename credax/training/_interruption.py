@@ -9,8 +9,8 @@ from typing import Any, Self
 
 import jax
 
-from credax._options import InputError
-from credax._processes import largest
+from credax._core.checks import InputError
+from credax._core.processes import largest
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

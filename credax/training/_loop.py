@@ -8,18 +8,18 @@ from pathlib import Path
 
 import jax
 
-from credax._compilation import keep_compiled_programs
-from credax._devices import device_bytes
-from credax._processes import is_first, once
-from credax.judges._language_model import describe_failures
-from credax.models._parameters import Backbone, Params, digest
-from credax.rollout._policy import policy_of
+from credax._core.compilation import keep_compiled_programs
+from credax._core.devices import device_bytes
+from credax._core.processes import is_first, once
+from credax.judges import describe_failures
+from credax.models import Backbone, Params, digest
+from credax.rollout import policy_of
 from credax.training._config import Config
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
 from credax.training._interruption import Guard
 from credax.training._mesh import on_mesh
-from credax.training._pool import PoolFilter
+from credax.training._pool import PoolSelection
 from credax.training._progress import Progress
 from credax.training._run import Run
 from credax.training._storage._checkpoints import Checkpoints, shapes_of
@@ -193,7 +193,7 @@ class _Loop:
         state = self._init(params)
         if state.pool is not None:
             key = self.experiment.key(Stream.SELECT)
-            state, counts = PoolFilter(self.trainer, self.backbone).apply(
+            state, counts = PoolSelection(self.trainer, self.backbone).apply(
                 key, state, self.progress
             )
             metrics |= counts

@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from credax._devices import device_bytes, on_accelerator
-from credax._options import InputError
-from credax.models import Engine, TransformerConfig
-from credax.models._engine import kv_bytes
-from credax.models._packs import product_bytes, recomputes
-from credax.models._sizes import sizes
+from credax._core.checks import InputError
+from credax._core.devices import device_bytes, on_accelerator
+from credax.models import (
+    Engine,
+    TransformerConfig,
+    kv_bytes,
+    product_bytes,
+    recomputes,
+    sizes,
+)
 from credax.tasks import Spec
 from credax.training._config import Config
 from credax.training._mesh import mesh_shape

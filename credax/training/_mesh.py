@@ -6,8 +6,8 @@ import math
 import jax
 from jax.sharding import AxisType
 
-from credax._devices import AXES
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.devices import AXES
 from credax.training._config import Config, MeshConfig
 
 
@@ -33,7 +33,7 @@ def check_mesh(config: Config) -> None:
 
 
 def on_mesh(config: MeshConfig) -> contextlib.AbstractContextManager[None]:
-    """Within this, arrays are laid out as `credax._devices` says."""
+    """Within this, arrays are laid out as `credax._core.devices` says."""
     if (shape := mesh_shape(config)) == (1, 1):
         return contextlib.nullcontext()
     return jax.set_mesh(jax.make_mesh(shape, AXES, (AxisType.Auto,) * len(AXES)))

@@ -5,11 +5,17 @@ import dataclasses
 import jax
 from flax import nnx
 
-from credax._devices import computes_in_bfloat16, on_accelerator, split_weights
-from credax.models import Transformer, TransformerConfig, add_lora
-from credax.models._parameters import Backbone, Params, split_model
-from credax.models._pretrained import load_weights
-from credax.models._transformer import with_score_head
+from credax._core.devices import computes_in_bfloat16, on_accelerator, split_weights
+from credax.models import (
+    Backbone,
+    Params,
+    Transformer,
+    TransformerConfig,
+    add_lora,
+    load_weights,
+    split_model,
+    with_score_head,
+)
 from credax.tasks import Spec
 from credax.training._config import AUTO, ModelConfig
 

@@ -4,15 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import whole
-from credax._options import InputError
-from credax.models._parameters import Backbone
+from credax._core.checks import InputError
+from credax._core.devices import whole
+from credax.methods import PoolFilter
+from credax.models import Backbone
 from credax.training._progress import Progress
 from credax.training._update._state import TrainState
 from credax.training._update._trainer import Trainer
 
 
-class PoolFilter:
+class PoolSelection:
     def __init__(self, trainer: Trainer, backbone: Backbone):
         self._trainer, self._backbone = trainer, backbone
         self._ask = self._select if trainer.on_host else jax.jit(self._select)
@@ -44,5 +45,7 @@ class PoolFilter:
         self, key: jax.Array, backbone: Backbone, state: TrainState, problems: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         probes = self._trainer.probes(backbone, state, problems)
-        verdicts = jnp.asarray(self._trainer.method.select(key, probes), bool)
+        method = self._trainer.method
+        assert isinstance(method, PoolFilter)
+        verdicts = jnp.asarray(method.select(key, probes), bool)
         return whole(verdicts), sum(probes.tokens.values(), jnp.int32(0))

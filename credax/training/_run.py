@@ -9,19 +9,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import split_weights
-from credax._environment import cache_root, local_path
-from credax._options import InputError, check_range
-from credax._processes import local_copy, once
+from credax._core.checks import InputError, check_range
+from credax._core.devices import split_weights
+from credax._core.environment import cache_root, local_path
+from credax._core.processes import local_copy, once
 from credax.methods import Credit, Method
-from credax.models import save_pretrained
-from credax.models._parameters import Backbone, digest, with_frozen, with_own_copies
-from credax.models._pretrained import word_tokenizer
-from credax.rollout import Policy, Probes
-from credax.rollout._generators import generator_for
-from credax.rollout._policy import policy_of
-from credax.tasks import Task
-from credax.tasks._tools._template import with_tools
+from credax.models import (
+    Backbone,
+    digest,
+    save_pretrained,
+    with_frozen,
+    with_own_copies,
+    word_tokenizer,
+)
+from credax.rollout import Policy, Probes, generator_for, policy_of
+from credax.tasks import Task, Tools, with_tools
 from credax.training._config import Config, MeshConfig
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
@@ -123,7 +125,7 @@ class Run:
             once(self._export, self.policy, local_path(folder))
 
     def _check_held_out(self) -> None:
-        if self.task._is_split_stable:
+        if not isinstance(self.task, Tools) or self.task.is_split_stable:
             return
         try:
             self._folder.check_fingerprints(data=self.task.fingerprint)

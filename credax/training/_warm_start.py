@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 
 import credax
-from credax._code import code_digest
-from credax._devices import device_count, whole
-from credax._environment import cache_root
-from credax._hashing import json_digest
-from credax._options import InputError
-from credax._processes import once
-from credax.judges._language_model import describe_failures
-from credax.models._parameters import Backbone, Params, digest
+from credax._core.checks import InputError
+from credax._core.code import code_digest
+from credax._core.devices import device_count, whole
+from credax._core.environment import cache_root
+from credax._core.hashing import json_digest
+from credax._core.processes import once
+from credax.judges import describe_failures
+from credax.methods import ImitationWeights
+from credax.models import Backbone, Params, digest
 from credax.rollout import Policy, Probes, demonstrate
 from credax.training._config import WarmStartConfig
 from credax.training._experiment import Experiment, Stream
@@ -76,7 +77,7 @@ def warm_start(
         kept = dataclasses.replace(trajectory, action_mask=acted)
         weights = token_weights(kept, task.spec)
         counts = {"failed": failed.sum(), "kept": acted.any((-2, -1)).sum()}
-        if weigher := experiment.weigher:
+        if isinstance(weigher := experiment.weigher, ImitationWeights):
             policy = Policy(backbone.model(untrained))
             probes = Probes(
                 policy, task, problems, group_size=1, judge=experiment.judge
@@ -190,7 +191,9 @@ class _Store:
 
     def _open(self, folder: Path | None) -> None:
         self._folder = folder
-        self._checkpoints = folder and self._held.enter_context(Checkpoints(folder))
+        self._checkpoints = (
+            self._held.enter_context(Checkpoints(folder)) if folder else None
+        )
         self.done = (self._checkpoints and once(self._checkpoints.latest)) or 0
 
 

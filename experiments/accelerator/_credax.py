@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from credax._devices import device_bytes, on_accelerator
+from credax._core.devices import device_bytes, on_accelerator
 from credax.models import Engine, Transformer, add_lora, score
 from credax.models._hf_config import to_hf
 from credax.models._parameters import Backbone, Params, split_model

@@ -20,9 +20,9 @@ from typing import Any
 import jax
 from absl import app, flags
 
-from credax._compilation import keep_compiled_programs
-from credax._devices import device_bytes
-from credax._environment import cache_root
+from credax._core.compilation import keep_compiled_programs
+from credax._core.devices import device_bytes
+from credax._core.environment import cache_root
 from experiments.accelerator import _credax, _exactness, _pytorch
 from experiments.accelerator._jobs import JOBS, Jobs
 from experiments.benchmarks._race import apart

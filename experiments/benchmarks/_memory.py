@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from credax._devices import AXES, weight_layout
+from credax._core.devices import AXES, weight_layout
 from credax.models import Transformer, TransformerConfig, add_lora
 from credax.models import _layerwise as programs
 from credax.models._attention import KeyValues

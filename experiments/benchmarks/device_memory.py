@@ -12,7 +12,7 @@ import numpy as np
 from absl import app, flags
 from jax.sharding import Mesh
 
-from credax._devices import AXES
+from credax._core.devices import AXES
 from experiments.architectures import ARCHITECTURES
 from experiments.benchmarks._memory import device_bytes
 from experiments.benchmarks._report import report

@@ -26,7 +26,10 @@ def run(method: str, seed: int) -> dict[str, Any]:
     folder = Path(FOLDER.value, f"{method}-{seed}")
     if not (record := folder / "usage.json").exists():
         shutil.rmtree(folder, ignore_errors=True)  # A resumed run could not be timed.
-        usage = {"commit": commit(), "cores": len(os.sched_getaffinity(0))} | measured_run(
+        usage = {
+            "commit": commit(),
+            "cores": len(os.sched_getaffinity(0)),
+        } | measured_run(
             folder / "run",
             f"--config={CONFIGS}/qa_{method}.py",
             f"--config.seed={seed}",

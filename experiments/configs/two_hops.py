@@ -14,8 +14,8 @@ from typing import Any
 
 from cpu_setting import data_files
 
-from credax._environment import cache_root
-from credax._hashing import json_digest
+from credax._core.environment import cache_root
+from credax._core.hashing import json_digest
 from credax.tasks._qa._corpus import as_passage
 from credax.tasks._qa._questions import tidy
 from credax.tasks._qa._retrieval import BM25

@@ -13,7 +13,7 @@ import optax
 
 import credax
 from credax.credit._masked import scale_by_std
-from credax.credit._papers._replay_buffer import Draw, ReplayBuffer
+from credax.credit._replay._replay_buffer import Draw, ReplayBuffer
 from experiments.mdps._tasks import MDP, Episodes, play
 
 BATCH = 64

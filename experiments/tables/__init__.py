@@ -1,6 +1,6 @@
 """Experiments that compare methods fairly, and the pages that are made from them."""
 
-from credax._options import check_choice
+from credax._core.checks import check_choice
 from experiments.tables._design import Table
 from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables._team_leaderboard import TEAM_LEADERBOARD

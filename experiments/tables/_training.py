@@ -13,7 +13,7 @@ from credax.rollout import Policy
 from credax.rollout._policy import policy_of
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
-from credax.training._pool import PoolFilter
+from credax.training._pool import PoolSelection
 from credax.training._progress import Progress
 from credax.training._update._state import TrainState
 from credax.training._update._trainer import Trainer, tokens_spent
@@ -82,7 +82,7 @@ class Runner:
         self._experiment.check()
         experiment = self._experiment
         self._trainer = Trainer(experiment.config, experiment.task, experiment.method)
-        self._filter = PoolFilter(self._trainer, start.backbone)
+        self._filter = PoolSelection(self._trainer, start.backbone)
         self._begin = functools.cache(self._first_state)
 
     def run(

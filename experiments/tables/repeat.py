@@ -13,7 +13,7 @@ from pathlib import Path
 import jax
 from absl import app, logging
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.training._progress import Progress
 from experiments._pages import RESULTS
 from experiments.tables import named

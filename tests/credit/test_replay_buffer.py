@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax.credit._papers._replay_buffer import Draw, ReplayBuffer
+from credax.credit._replay._replay_buffer import Draw, ReplayBuffer
 
 FRESH = Draw(jnp.zeros(2, bool), jnp.zeros(2, int), jnp.ones(2))
 

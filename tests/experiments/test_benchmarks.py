@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh
 
-from credax._devices import AXES
+from credax._core.devices import AXES
 from credax.models import TransformerConfig
 from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._memory import device_bytes

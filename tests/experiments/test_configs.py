@@ -6,7 +6,7 @@ import pytest
 from flax import nnx
 from jax.sharding import Mesh
 
-from credax._devices import AXES
+from credax._core.devices import AXES
 from credax.cli._config import read_config_file, resolve
 from credax.models import Transformer
 from credax.models._parameters import split_model

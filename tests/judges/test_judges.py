@@ -184,10 +184,10 @@ def test_a_judge_that_keeps_failing_gives_up_early_and_hides_the_key(
             ask(judge, task, played)
         assert len(server.requests) < 6
         with pytest.raises(ValueError, match=r"cannot use the judge, because .*401"):
-            judge._connect()
+            judge.check_connection()
         monkeypatch.setitem(sys.modules, "openai", None)
         with pytest.raises(ValueError, match=r"credax\[openai\]"):
-            judge._connect()
+            judge.check_connection()
 
 
 def test_another_model_behind_the_same_name_is_asked_again():
@@ -196,7 +196,7 @@ def test_another_model_behind_the_same_name_is_asked_again():
         for model, said in [("a.gguf", "no"), ("a.gguf", "yes"), ("b.gguf", "yes")]:
             reply = completion(said)[1] | {"model": model}
             server.respond = lambda _, reply=reply: (200, reply)
-            (judge := endpoint(server))._connect()
+            (judge := endpoint(server)).check_connection()
             choices.append(judge._replies(["Well?"], HELPED.options)["Well?"].choice)
     assert choices == [0, 0, 1]
 
@@ -206,7 +206,7 @@ def test_openais_key_and_account_reach_no_other_server(monkeypatch):
         monkeypatch.setenv(f"OPENAI_{name}", "sk-secret")
     with stand_in(lambda body: (401, {"error": "who are you?"})) as server:
         with pytest.raises(ValueError, match=r"no key was sent.*key_variable"):
-            endpoint(server)._connect()
+            endpoint(server).check_connection()
         assert "secret" not in str(server.last.headers)
     # No call is made to these.
     for host, key in {

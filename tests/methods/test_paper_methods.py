@@ -10,7 +10,7 @@ import pytest
 import credax
 from credax import Tokens, methods
 from credax.judges import ExactJudge
-from credax.methods._papers import _solvers
+from credax.methods._outcome import _solvers
 from credax.rollout import Policy, Probes, demonstrate
 from credax.tasks import Hops, Spec, Step, Task
 from tests.support import slow_score, tiny_model

@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 from credax.rollout import Policy, Probes, demonstrate
-from credax.tasks import Passage, read_questions
+from credax.tasks import Passage, read_questions, turn_text
 from credax.tasks._qa import _corpus, _retrieval
 from tests.support import small_qa, stand_in, tiny_model, write_lines
 
@@ -90,7 +90,7 @@ def test_a_corpus_is_searched_in_place_of_the_paragraphs(
     ]
     task = small_qa(tokenizer, corpus_files=(file,))
     episode = demonstrate(jax.random.key(0), task, [0])[0, 0]
-    assert "It is white" in task._turn_text(episode, 0, action=False)
+    assert "It is white" in turn_text(task, episode, 0, action=False)
     assert episode.info["found_gold"].tolist() == [True, True, False]
     assert task.fingerprint != small_qa(tokenizer).fingerprint
 
@@ -130,7 +130,7 @@ def test_a_batchs_queries_go_in_one_request_and_a_replay_sends_none(tokenizer):
     assert server.last.path == "/retrieve" and server.requests == [
         {"queries": batch, "topk": 2, "return_scores": True} for batch in queries
     ]
-    observed = task._turn_text(played[0, 0], 0, action=False)
+    observed = turn_text(task, played[0, 0], 0, action=False)
     assert "Doc 2(Title: Kestrel Quay) A town.</information>" in observed
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from credax import Tokens
-from credax._devices import split_weights
+from credax._core.devices import split_weights
 from credax.models import empty_cache, load_pretrained, sample, save_pretrained, score
 from credax.models._parameters import split_model
 from credax.models._pretrained import word_tokenizer

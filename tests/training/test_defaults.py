@@ -5,7 +5,7 @@ import dataclasses
 import chex
 import pytest
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.training import ModelConfig, _model, load_run, train
 from credax.training._experiment import Experiment
 from credax.training._loop import _Loop

@@ -27,7 +27,7 @@ def test_on_eight_simulated_devices(tmp_path):
 
 ONCE = """
 import sys, absl.flags, jax, pytest
-from credax._processes import once
+from credax._core.processes import once
 from credax.cli import _distributed
 from credax.training import MeshConfig
 from credax.training._mesh import on_mesh

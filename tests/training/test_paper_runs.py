@@ -14,7 +14,7 @@ from credax.models._parameters import split_model
 from credax.rollout import Policy, Probes, demonstrate
 from credax.tasks import QA
 from credax.training import load_run, train
-from credax.training._pool import PoolFilter
+from credax.training._pool import PoolSelection
 from credax.training._progress import Progress
 from credax.training._update._trainer import Trainer
 from tests.support import QA_OPTIONS, SMALL_RUN, slow_score, small_config, tiny_model
@@ -108,7 +108,7 @@ def test_the_filters_run_on_text(on_text):
     def filtered(method):
         trainer = trainer_of(method)
         state = trainer.init(KEY, backbone, params)
-        return PoolFilter(trainer, backbone).apply(KEY, state, Progress(True))[1]
+        return PoolSelection(trainer, backbone).apply(KEY, state, Progress(True))[1]
 
     assert filtered(methods.SearchArt(filter=True))["pool/kept"] > 0
     with pytest.raises(ValueError, match="kept none of the 2 problems"):

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from credax._code import code_digest
+from credax._core.code import code_digest
 from credax.training import load_run, train
 from tests.support import FIXTURES, small_config, write_lines
 from tests.tasks.tools.support import APPENDS, add, calls, says, says_answer

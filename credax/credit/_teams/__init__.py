@@ -1,1 +1,1 @@
-"""Rules that share a team's reward among its agents, a file for each paper."""
+"""Credit for the agents of a team."""

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_ids, as_mask, as_values
-from credax._options import check_choice
+from credax._core.arrays import as_ids, as_mask, as_values
+from credax._core.checks import check_choice
 
 SEARCHES = ("bisect", "linear")
 

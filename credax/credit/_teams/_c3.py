@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_size, as_values, check_number
-from credax._options import InputError, check_choice
+from credax._core.arrays import as_size, as_values, check_number
+from credax._core.checks import InputError, check_choice
 from credax.credit import _masked
-from credax.credit._group import dr_grpo_advantages, rloo_advantages
+from credax.credit._outcome._group import dr_grpo_advantages, rloo_advantages
 
 VARIANTS = ("reward", "assisted", "value")
 BASELINES = ("others", "mean", "pooled")

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_mask, as_values, check_number
-from credax._options import InputError
-from credax.credit._group import dr_grpo_advantages, grpo_advantages
+from credax._core.arrays import as_mask, as_values, check_number
+from credax._core.checks import InputError
 from credax.credit._masked import EPSILON
+from credax.credit._outcome._group import dr_grpo_advantages, grpo_advantages
 
 _WARM_UP_SAMPLES = 10
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_ids, as_mask, as_size, as_values
+from credax._core.arrays import as_ids, as_mask, as_size, as_values
 
 
 def dac_searcher_rewards(

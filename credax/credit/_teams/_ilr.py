@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_mask, as_values
+from credax._core.arrays import as_mask, as_values
 from credax.credit._masked import EPSILON, mean
 
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from credax._arrays import as_ids, as_mask, as_values, check_number
-from credax._options import InputError, check_choice
+from credax._core.arrays import as_ids, as_mask, as_values, check_number
+from credax._core.checks import InputError, check_choice
 
 SIGNALS = ("removal", "simple", "winner")
 

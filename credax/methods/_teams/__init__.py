@@ -1,1 +1,1 @@
-"""Methods for teams, a file for each paper."""
+"""Credit for the agents of a team."""

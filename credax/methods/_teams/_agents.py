@@ -5,11 +5,10 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.methods._method import Method
 from credax.rollout import Probes
-from credax.tasks import Task, Team
-from credax.tasks._teams._shapes import TEAMS
+from credax.tasks import TEAMS, Task, Team, name_of
 from credax.trajectory import Tokens, Trajectory
 
 
@@ -19,7 +18,7 @@ def team_of(method: object, task: Task, *shapes: type[Team]) -> Team:
     if not isinstance(team, Team):
         raise InputError(
             f"{name} is for a team task, such as crew, qa_team or math_team, which "
-            f"{task._name} is not"
+            f"{name_of(task)} is not"
         )
     if shapes and not isinstance(team, shapes):
         fitting = " or ".join(name for name, cls in TEAMS.items() if cls in shapes)
@@ -33,8 +32,8 @@ def team_of(method: object, task: Task, *shapes: type[Team]) -> Team:
 class ForTeam(Method):
     """A method for a team of one of `_shapes`, or of any if there are none."""
 
+    needs = frozenset({"task_reward"})
     _shapes: ClassVar[tuple[type[Team], ...]] = ()
-    _takes_kl_reward: ClassVar[bool] = False
 
     def check(self, task: Task) -> None:
         team_of(self, task, *self._shapes)

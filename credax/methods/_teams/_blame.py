@@ -1,18 +1,19 @@
 """Reward and blame: Shapley shares for successes, and preferences from failures."""
 
 import dataclasses
-from typing import Any, ClassVar
+from collections.abc import Set
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from credax._options import check_choice, check_fields, check_range
-from credax.credit import blame_labels, message_rewards
-from credax.credit._teams._blame import SEARCHES, search_first_error
+from credax._core.checks import check_choice, check_fields, check_range
+from credax.credit import SEARCHES, blame_labels, message_rewards, search_first_error
 from credax.judges import Criterion
 from credax.losses import dpo_loss
 from credax.methods._labels import Judged, succeeded
 from credax.methods._method import Credit, Extra
+from credax.methods._registry import built_in
 from credax.methods._teams._shapley import Coalitional
 from credax.rollout import Probes
 from credax.trajectory import Trajectory
@@ -39,12 +40,17 @@ _REPAIR = Criterion(
 )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("reward_and_blame")
 class RewardAndBlame(Coalitional, Judged):
     """A success is shared among messages. A failure's first error is trained against.
 
     The error is played again. If an alternative leads to success, the two form a pair,
-    whose advantages are the slope of `credax.dpo_loss`.
+    whose advantages are the slope of `credax.dpo_loss`. That is DPO's gradient only in
+    the first epoch, and not with `sequence_mean`. The exact judge reads `effect`,
+    `off_track` and `repair`.
+
+    Cost: `2**N` replays for a success; verdicts and a few forks for a failure.
+    Fidelity: our formulas, after the paper (Yang et al., arXiv:2511.10687).
 
     Attributes:
         budget: The most coalitions for a success; 0 plays all.
@@ -56,7 +62,7 @@ class RewardAndBlame(Coalitional, Judged):
         noise: The chance that a verdict is read wrongly.
     """
 
-    min_group_size: ClassVar[int] = 1
+    min_group_size = 1
 
     search: str = "bisect"
     blame_weight: float = 0.5
@@ -76,8 +82,8 @@ class RewardAndBlame(Coalitional, Judged):
         return _EFFECT, OFF_TRACK, _REPAIR
 
     @property
-    def needs_reference(self) -> bool:
-        return self.alternatives > 0
+    def needs(self) -> Set[str]:  # type: ignore[override]
+        return Coalitional.needs | ({"reference"} if self.alternatives else set())
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory

@@ -1,17 +1,15 @@
 """C3: a tree of rollouts, which branches at every turn."""
 
-import dataclasses
 import math
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError, check_choice, check_range
-from credax.credit import c3_advantages
-from credax.credit._teams._c3 import BASELINES, VARIANTS
-from credax.methods._critic import Critic
+from credax._core.checks import InputError, check_choice, check_range
+from credax.credit import BASELINES, VARIANTS, c3_advantages
+from credax.methods._critic import Critic, critic_rate
 from credax.methods._method import Credit, Method
+from credax.methods._registry import built_in
 from credax.methods._teams._agents import play_tree, team_of, through_each_turn
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
@@ -20,9 +18,15 @@ from credax.trajectory import Trajectory
 _MAX_LEAVES = 256
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("c3")
 class C3(Method):
     """Compares each message with others in its context; see `credax.c3_advantages`.
+
+    `reward` is unbiased; the authors' code defaults to `assisted` with `standardise`.
+    The check of memory counts only `group_size` episodes.
+
+    Cost: at least `2**n` episodes by default, in place of the group.
+    Fidelity: follows the paper (Chen et al., arXiv:2603.06859).
 
     Attributes:
         fan_outs: The alternatives at each turn; their product takes the place of
@@ -34,16 +38,16 @@ class C3(Method):
         learning_rate: The critic's, which regresses on the returns.
     """
 
-    _has_critic: ClassVar[bool] = True
-    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
-    min_group_size: ClassVar[int] = 1
+    needs = frozenset({"fork"})
+    min_group_size = 1
+    on_policy = True
 
     fan_outs: tuple[int, ...] = ()
     variant: str = "reward"
     alpha: float = 1.0
     baseline: str = "others"
     standardise: bool = False
-    learning_rate: float = 1e-3
+    learning_rate: float = critic_rate()
 
     def __post_init__(self) -> None:
         check_choice("variant", self.variant, VARIANTS)
@@ -65,10 +69,6 @@ class C3(Method):
                 f"a tree of {leaves:,} leaves is past the limit of {_MAX_LEAVES}; set "
                 "method_options.fan_outs, with 1 for the turns that need no credit"
             )
-
-    @property
-    def on_policy(self) -> bool:
-        return True
 
     def init(self, key: jax.Array, policy: Policy) -> Critic | None:
         return None if self.variant == "reward" else Critic.of(policy)

@@ -1,12 +1,12 @@
 """CCPO and SEPO, for a thinker and a solver, and CCPO for voters."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError, check_choice, check_fields, check_range
+from credax._core.checks import InputError, check_choice, check_fields, check_range
 from credax.credit import (
     CCPOHistory,
     ccpo_advantages,
@@ -16,16 +16,16 @@ from credax.credit import (
 )
 from credax.methods._labels import marked, succeeded
 from credax.methods._method import Credit, Method
+from credax.methods._registry import built_in
 from credax.methods._teams._agents import ForTeam, by_turn, team_of
 from credax.rollout import Policy, Probes
-from credax.tasks import Task, Team, ThinkerSolver, Voters
-from credax.tasks._teams._team import turns_that
+from credax.tasks import Task, ThinkerSolver, Voters, turns_that
 from credax.trajectory import Trajectory
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _WithHistory(ForTeam):
-    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
+    needs = ForTeam.needs | {"fork"}
 
     alpha: float = 1.0
     decay: float = 0.99
@@ -35,9 +35,12 @@ class _WithHistory(ForTeam):
         check_range("decay", self.decay, 0, 1)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("ccpo")
 class CCPO(_WithHistory):
     """Holds the pair's outcome against the solver's without the plan.
+
+    Cost: one replay.
+    Fidelity: follows the paper's code (arXiv:2603.21563).
 
     Attributes:
         variant: `history` is `credax.ccpo_advantages`, on returns. `bonus` is
@@ -52,7 +55,7 @@ class CCPO(_WithHistory):
         graded: For `bonus`.
     """
 
-    _shapes: ClassVar[tuple[type[Team], ...]] = (ThinkerSolver,)
+    _shapes = (ThinkerSolver,)
 
     variant: str = "history"
     luck: str = "shared"
@@ -118,16 +121,19 @@ class CCPO(_WithHistory):
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("ccpo_voting")
 class CCPOVoting(_WithHistory):
     """Counts the vote again without each voter; see `credax.ccpo_voting_advantages`.
+
+    Cost: none.
+    Fidelity: the paper's setting, with an inferred formula (arXiv:2603.21563).
 
     Attributes:
         alpha: Scales the rewards before `tanh`.
         decay: Of the moving statistics.
     """
 
-    _shapes: ClassVar[tuple[type[Team], ...]] = (Voters,)
+    _shapes = (Voters,)
 
     def prepare(self, state: None, probes: Probes) -> CCPOHistory:
         return CCPOHistory.empty(len(probes.task.role_names))
@@ -159,9 +165,12 @@ class CCPOVoting(_WithHistory):
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("sepo")
 class SEPO(Method):
     """The pair rates its own shares of a success; see `credax.sepo_advantages`.
+
+    Cost: two short turns.
+    Fidelity: follows the paper's code (arXiv:2603.21563).
 
     Attributes:
         self_weight: Of a role's own rating.
@@ -170,7 +179,7 @@ class SEPO(Method):
         centre_shares: False measures shares from a half, not from the group's mean.
     """
 
-    _takes_kl_reward: ClassVar[bool] = False
+    needs = frozenset({"task_reward"})
     self_weight: float = 0.3
     credit_weight: float = 0.2
     blame_weight: float = 0.2

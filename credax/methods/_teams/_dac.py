@@ -1,12 +1,11 @@
 """DAC: PPO for a searcher, and GRPO for a generator on the searcher's evidence."""
 
 import dataclasses
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from credax._options import check_choice, check_fields, check_range
+from credax._core.checks import check_choice, check_fields, check_range
 from credax.credit import (
     dac_generator_rewards,
     dac_searcher_rewards,
@@ -14,21 +13,26 @@ from credax.credit import (
     grpo_advantages,
     whiten,
 )
-from credax.methods._critic import Critic
+from credax.methods._critic import Critic, critic_rate
 from credax.methods._labels import marked
 from credax.methods._method import Credit
+from credax.methods._registry import built_in
 from credax.methods._teams._agents import ForTeam, play_tree
 from credax.rollout import Policy, Probes
-from credax.tasks import Searcher, Team
+from credax.tasks import Searcher
 from credax.trajectory import PER_TOKEN, Trajectory
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("dac")
 class DAC(ForTeam):
     """See `credax.dac_searcher_rewards` and `credax.dac_generator_rewards`.
 
     A group has `group_size // samples` searches, or at least one, and `samples` answers
-    to each. The first of those tells whether the evidence was accepted.
+    to each. The first of those tells whether the evidence was accepted. Unlike in the
+    paper, the generator then sees any distractors too.
+
+    Cost: a replay for each search, and a critic.
+    Fidelity: follows the paper (Park et al., arXiv:2606.10684).
 
     Attributes:
         samples: The generator's answers to one set of evidence.
@@ -38,15 +42,15 @@ class DAC(ForTeam):
         learning_rate: Of the searcher's critic.
     """
 
-    _has_critic: ClassVar[bool] = True
-    _shapes: ClassVar[tuple[type[Team], ...]] = (Searcher,)
-    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
-    min_group_size: ClassVar[int] = 1
+    needs = ForTeam.needs | {"fork"}
+    _shapes = (Searcher,)
+    min_group_size = 1
+    on_policy = True
 
     samples: int = 4
     searcher_reward: str = "accepted"
     turn_rewards: bool = True
-    learning_rate: float = 1e-3
+    learning_rate: float = critic_rate()
 
     def __post_init__(self) -> None:
         check_fields(self, samples=2)
@@ -56,10 +60,6 @@ class DAC(ForTeam):
             ("accepted", "answer", "sufficient"),
         )
         check_range("learning_rate", self.learning_rate, 0, 1)
-
-    @property
-    def on_policy(self) -> bool:
-        return True
 
     def init(self, key: jax.Array, policy: Policy) -> Critic:
         return Critic.of(policy)

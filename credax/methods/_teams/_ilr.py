@@ -1,28 +1,31 @@
 """ILR: each peer is trained on its own last answer, held against the others'."""
 
-import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 
 from credax.credit import grpo_advantages, ilr_rewards
 from credax.methods._method import Credit
+from credax.methods._registry import built_in
 from credax.methods._teams._agents import ForTeam, by_turn
 from credax.rollout import Probes
-from credax.tasks import Peers, Team
+from credax.tasks import Peers
 from credax.trajectory import Trajectory
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("ilr")
 class ILR(ForTeam):
     """GRPO for each peer, over all its turns; see `credax.ilr_rewards`.
+
+    Cost: the discussion.
+    Fidelity: follows reports of the paper (Lin et al., arXiv:2509.26306).
 
     Attributes:
         calibrate: False leaves the rewards as they are. For rewards of 0 or 1 it makes
             no difference.
     """
 
-    _shapes: ClassVar[tuple[type[Team], ...]] = (Peers,)
+    _shapes = (Peers,)
 
     calibrate: bool = True
 

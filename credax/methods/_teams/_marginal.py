@@ -1,27 +1,28 @@
 """Marginal-contribution policy gradients: under a router, and with a masked critic."""
 
 import dataclasses
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from credax._options import check_choice, check_range
+from credax._core.checks import check_choice, check_range
 from credax.credit import (
+    SIGNALS,
     grpo_advantages,
+    pooled,
     rerun_estimates,
     rerun_probabilities,
     rloo_advantages,
     routing_rewards,
+    scale_by_std,
 )
-from credax.credit._masked import pooled, scale_by_std
-from credax.credit._teams._marginal import SIGNALS
-from credax.methods._critic import Critic
+from credax.methods._critic import Critic, critic_rate
 from credax.methods._method import Credit
+from credax.methods._registry import built_in
 from credax.methods._teams._agents import ForTeam, through_each_turn
 from credax.rollout import Policy, Probes
-from credax.tasks import Router, Team
+from credax.tasks import Router
 from credax.trajectory import Tokens, Trajectory, keep_only
 
 _MAX_FIT_WEIGHT = 3.0
@@ -29,11 +30,10 @@ _MAX_FIT_WEIGHT = 3.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _WithCritic(ForTeam):
-    _has_critic: ClassVar[bool] = True
-    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
+    needs = ForTeam.needs | {"fork"}
 
     standardise: bool = True
-    learning_rate: float = 1e-3
+    learning_rate: float = critic_rate()
 
     def __post_init__(self) -> None:
         check_range("learning_rate", self.learning_rate, 0, 1)
@@ -42,13 +42,18 @@ class _WithCritic(ForTeam):
         return Critic.of(policy)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("marginal_pg")
 class MarginalPG(_WithCritic):
     """Credits candidates of which only one is graded; see `credax.routing_rewards`.
 
     The router is a role, and learns from the team's return. Its chances without a
     candidate come from reading the others alone. A critic predicts each candidate's
-    reward, from 0 to 1, and is fitted on the chosen ones.
+    reward, from 0 to 1, and is fitted on the chosen ones. `winner` is biased, and the
+    other signals are unbiased only without `standardise`. The router has no floor on
+    its chances, where the paper explores, so a rare choice makes `removal` noisy.
+
+    Cost: a critic, and the router's pass without each candidate.
+    Fidelity: follows the paper (Tong and Ben-Gal, arXiv:2604.22785).
 
     Attributes:
         signal: `removal`, `simple` or `winner`.
@@ -56,7 +61,7 @@ class MarginalPG(_WithCritic):
         learning_rate: The critic's.
     """
 
-    _shapes: ClassVar[tuple[type[Team], ...]] = (Router,)
+    _shapes = (Router,)
 
     signal: str = "removal"
 
@@ -132,12 +137,15 @@ class MarginalPG(_WithCritic):
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("masked_critic")
 class MaskedCritic(_WithCritic):
     """A turn gets the return, less what a critic expects without seeing that turn.
 
     The critic reads every agent's context, but for the turn's action and all that
     follows from it. So the gradient is unbiased, however poor the critic.
+
+    Cost: a critic's pass for each turn.
+    Fidelity: follows the paper (Tong and Ben-Gal, arXiv:2604.22785).
 
     Attributes:
         reruns: The budget for correcting the critic by real replays, as a share of
@@ -146,7 +154,7 @@ class MaskedCritic(_WithCritic):
         learning_rate: The critic's.
     """
 
-    min_group_size: ClassVar[int] = 1
+    min_group_size = 1
 
     reruns: float = 0.0
 

@@ -1,18 +1,19 @@
 """Shapley values of a team's agents, from replays with the others silenced."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError, check_fields
+from credax._core.checks import InputError, check_fields
 from credax.credit import grpo_advantages, rloo_advantages
 from credax.games import sampled_shapley_plan, shapley_plan
 from credax.methods._method import Credit, Method
+from credax.methods._registry import built_in
 from credax.methods._teams._agents import by_turn
 from credax.rollout import Probes
-from credax.tasks import Task
+from credax.tasks import Task, name_of
 from credax.trajectory import Trajectory
 
 MAX_EXACT_AGENTS = 8
@@ -26,8 +27,7 @@ class Coalitional(Method):
         budget: The most coalitions for an episode. 0 plays all, for up to 8 agents.
     """
 
-    _takes_kl_reward: ClassVar[bool] = False
-    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
+    needs = frozenset({"task_reward", "fork"})
 
     budget: int = 0
 
@@ -39,7 +39,7 @@ class Coalitional(Method):
         agents, name = len(task.role_names), type(self).__name__
         if agents < 2:
             raise InputError(
-                f"{name} shares credit among agents, but {task._name} has only one"
+                f"{name} shares credit among agents, but {name_of(task)} has only one"
             )
         least = min(4 * agents - 2, 2**agents)
         if not self.budget and agents > MAX_EXACT_AGENTS:
@@ -72,9 +72,12 @@ class Coalitional(Method):
         return plan.attribute(replays.returns).values
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("agent_shapley")
 class AgentShapley(Coalitional):
     """Each agent's reward is its Shapley value, which is compared within the group.
+
+    Cost: `2**N` replays, or `budget`.
+    Fidelity: credax's own.
 
     Attributes:
         standardise: False subtracts the other rollouts' mean, and does not divide.

@@ -6,22 +6,26 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from credax._options import check_fields, check_range
-from credax.credit import sharp_advantages
-from credax.credit._masked import mean
+from credax._core.checks import check_fields, check_range
+from credax.credit import mean, sharp_advantages
 from credax.methods._labels import marked
 from credax.methods._method import Credit
+from credax.methods._registry import built_in
 from credax.methods._teams._agents import ForTeam, by_turn, spoken_by
 from credax.rollout import Probes
-from credax.tasks import Planner, Team
+from credax.tasks import Planner
 from credax.trajectory import Trajectory
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@built_in("sharp")
 class SHARP(ForTeam):
     """Leave-one-out credit for a planner's workers; see `credax.sharp_advantages`.
 
     A worker's tool calls are its searches, and one is valid unless it is malformed.
+    Despite the paper's title, both workers of a redundant pair therefore get 0.
+
+    Cost: a replay for each worker.
+    Fidelity: follows reports of the paper (Li et al., arXiv:2602.08335).
 
     Attributes:
         outcome_weight: Of the team's return.
@@ -32,9 +36,9 @@ class SHARP(ForTeam):
         pool_workers: Whether a group's workers are standardised together.
     """
 
+    needs = ForTeam.needs | {"fork"}
     paper_loss: ClassVar = {"aggregation": "sequence_sum", "ratio": "trace"}
-    _shapes: ClassVar[tuple[type[Team], ...]] = (Planner,)
-    needs: ClassVar[frozenset[str]] = frozenset({"fork"})
+    _shapes = (Planner,)
 
     outcome_weight: float = 0.9
     worker_weight: float = 0.9

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.tasks._qa._questions import Passage, tidy
 from credax.tasks._records import read_each
 

@@ -7,9 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import ClassVar
 
-from credax.models import StopRule
-from credax.models._pretrained import Tokenizer
-from credax.models._reply_ends import end_ids
+from credax.models import StopRule, Tokenizer, end_ids
 from credax.tasks._qa._questions import Passage
 from credax.tasks._text import encode_chat, encode_text
 

@@ -5,7 +5,7 @@ import os
 import unicodedata
 from typing import Any, NamedTuple
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.tasks._records import as_text, parsed, read_placed, whole_characters
 
 
@@ -56,11 +56,11 @@ def read_questions(path: str | os.PathLike[str]) -> list[Question]:
     Raises:
         ValueError: Naming the file, the line and the fault of the first bad record.
     """
-    found = read_placed(path, _question, "questions")
+    found = read_placed(path, question_of, "questions")
     return [dataclasses.replace(question, place=place) for place, question in found]
 
 
-def _question(record: dict[str, Any]) -> Question:
+def question_of(record: dict[str, Any]) -> Question:
     if record.get("answerable") is False:
         raise InputError("the question is marked unanswerable; use MuSiQue-Ans")
     field = "paragraphs" if record.get("paragraphs") else "context"

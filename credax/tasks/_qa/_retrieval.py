@@ -10,7 +10,7 @@ from types import ModuleType
 
 import numpy as np
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.tasks._qa._answers import UNSPACED
 from credax.tasks._qa._corpus import as_passage
 from credax.tasks._qa._questions import Passage

@@ -4,24 +4,25 @@ import dataclasses
 import functools
 from typing import Any
 
-from credax._hashing import json_digest
-from credax._options import (
+from credax._core.checks import (
     InputError,
     check_fields,
     check_range,
     check_url,
 )
+from credax._core.hashing import json_digest
 from credax.tasks._qa._corpus import read_corpus
 from credax.tasks._qa._protocol import documents
 from credax.tasks._qa._questions import Passage, Question, read_questions
 from credax.tasks._qa._retrieval import BM25, RetrievalServer
 from credax.tasks._qa._synthesis import synthesise_questions
 from credax.tasks._records import read_files
+from credax.tasks._split import Split, shared
 from credax.tasks._text import TextTask
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Searchable(TextTask):
+class Searchable(Split, TextTask):
     """What `QA` and `QATeam` share.
 
     Attributes:
@@ -62,18 +63,18 @@ class Searchable(TextTask):
     def fingerprint(self) -> str:
         content: list[Any] = [
             [(q.text, q.answers, q.passages, q.chain) for q in questions]
-            for questions in (self._questions, self._eval_questions)
+            for questions in (self._train_questions, self._eval_questions)
         ]
         if self._searches_elsewhere:
             content.append(self._corpus)
         return json_digest(content)
 
     @property
-    def _prompt_lengths(self) -> list[tuple[int, str]]:
-        questions = self._questions + self._eval_questions
+    def prompt_lengths(self) -> list[tuple[int, str]]:
+        questions = self._train_questions + self._eval_questions
         return [(len(self.encode(q.text)), q.place) for q in questions]
 
-    def _connect(self) -> None:
+    def check_connection(self) -> None:
         self._search([self._questions[0].text])
 
     def _search(self, queries: list[str]) -> list[list[Passage]]:
@@ -87,8 +88,12 @@ class Searchable(TextTask):
     def _documents(self, passages: list[Passage]) -> list[int]:
         return documents(self.tokenizer, passages, self.passage_tokens)
 
-    @functools.cached_property
+    @property
     def _questions(self) -> list[Question]:
+        return self._eval_questions if self._training else self._train_questions
+
+    @shared
+    def _train_questions(self) -> list[Question]:
         questions = read_files("train_files", self.train_files, read_questions)
         held_out = {question.text for question in self._eval_questions}
         leaked = [question.text for question in questions if question.text in held_out]
@@ -115,18 +120,18 @@ class Searchable(TextTask):
 
     @functools.cached_property
     def _longest_chain(self) -> int:
-        return max(len(q.chain) for q in self._questions + self._eval_questions)
+        return max(len(q.chain) for q in self._train_questions + self._eval_questions)
 
-    @functools.cached_property
+    @shared
     def _eval_questions(self) -> list[Question]:
         return read_files("eval_files", self.eval_files, read_questions)
 
-    @functools.cached_property
+    @shared
     def _corpus(self) -> list[Passage]:
         if self._searches_elsewhere:
             files = self.corpus_files
             return read_files("corpus_files", files, read_corpus) if files else []
-        questions = self._questions + self._eval_questions
+        questions = self._train_questions + self._eval_questions
         for question in questions:
             if not question.passages:
                 raise InputError(
@@ -136,7 +141,7 @@ class Searchable(TextTask):
         # Sorted, so that ties do not depend on the order of the files.
         return sorted(p for question in questions for p in question.passages)
 
-    @functools.cached_property
+    @shared
     def _retriever(self) -> BM25 | RetrievalServer:
         if self.retriever_url:
             return RetrievalServer(self.retriever_url, self.retriever_timeout)

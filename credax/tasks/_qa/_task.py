@@ -3,22 +3,24 @@
 import bisect
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
-from credax._options import (
+from credax._core.checks import (
     InputError,
     check_choice,
     check_fields,
 )
 from credax.models import StopRule
+from credax.tasks._protocols import Gold
 from credax.tasks._qa._answers import exact_match, f1_score, mentions
 from credax.tasks._qa._protocol import PROTOCOLS, Action, Protocol, verdict
 from credax.tasks._qa._questions import Passage, Question
 from credax.tasks._qa._searchable import Searchable
-from credax.tasks._task import Gold, Spec, Step
+from credax.tasks._split import shared
+from credax.tasks._task import Spec, Step
 from credax.trajectory import Tokens, Trajectory
 
 _HINT_TOKENS = 256
@@ -92,17 +94,10 @@ class QA(Searchable):
         )
 
     @functools.cached_property
-    def held_out(self) -> "QA":
-        questions = self._eval_questions
-        twin = self._with_pool(
-            len(questions),
-            _questions=questions,
-            _retriever=self._retriever,
-            feedback=False,
+    def held_out(self) -> Self:
+        return dataclasses.replace(
+            self, _training=self._training or self, feedback=False
         )
-        if self.feedback:
-            vars(twin)["spec"] = dataclasses.replace(twin.spec, stop=twin._stop_rule())
-        return twin
 
     @property
     def provides(self) -> frozenset[str]:
@@ -231,7 +226,7 @@ class QA(Searchable):
     def _stop_rule(self) -> StopRule:
         return self._protocol.stop_rule(self._verbs)
 
-    @functools.cached_property
+    @shared
     def _protocol(self) -> Protocol:
         return PROTOCOLS[self.protocol](self.tokenizer, self.passage_tokens)
 
@@ -258,12 +253,12 @@ class QA(Searchable):
     def _lead_in(self) -> list[int]:
         return self.encode(str(self.answer_lead_in))
 
-    @functools.cached_property
+    @shared
     def _prompt_width(self) -> int:
-        questions = self._questions + self._eval_questions
+        questions = self._train_questions + self._eval_questions
         return max(len(self._prompt(question)) for question in questions)
 
-    @functools.cached_property
+    @shared
     def _observation_width(self) -> int:
         results = self._protocol.results_width(self.top_k)
         notes = [self._protocol.reminder]

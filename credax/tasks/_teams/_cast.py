@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.tasks._teams._team import ACTS, Team
 
 # The informants and the slots that each plant takes up, in the order of their turns.

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import check_choice, check_range
+from credax._core.checks import check_choice, check_range
 from credax.models import StopRule
+from credax.tasks._split import shared
 from credax.tasks._task import Spec
 from credax.tasks._teams._cast import (
     COMPETE,
@@ -296,10 +297,10 @@ class Crew(TeamTask):
             return {}
         return {Planner: {"workers": informants_needed(self.planted, self.num_slots)}}
 
-    @functools.cached_property
+    @shared
     def _cast(self) -> Cast:
         return cast(self.shape, self.num_slots, self.planted)
 
-    @functools.cached_property
+    @shared
     def _words(self) -> Words:
         return Words(self.num_slots, self.num_digits, self.shape.roles)

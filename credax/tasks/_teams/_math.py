@@ -2,13 +2,13 @@
 
 import dataclasses
 import decimal
-import functools
 import re
 from typing import Any, NamedTuple
 
-from credax._hashing import json_digest
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.hashing import json_digest
 from credax.tasks._records import as_text, read_each, read_files, read_placed
+from credax.tasks._split import shared
 from credax.tasks._teams._task import State
 from credax.tasks._teams._team import Team, turns_that
 from credax.tasks._teams._text import Grade, TextTeam
@@ -45,7 +45,7 @@ class MathTeam(TextTeam):
             )
         super().__post_init__()
         held_out = {problem.text for problem in self._eval_questions}
-        for problem in self._questions:
+        for problem in self._train_questions:
             if problem.text in held_out:
                 raise InputError(
                     "eval_files must be held out, but train_files also ask "
@@ -59,10 +59,10 @@ class MathTeam(TextTeam):
 
     @property
     def fingerprint(self) -> str:
-        return json_digest([self._questions, self._eval_questions])
+        return json_digest([self._train_questions, self._eval_questions])
 
     @property
-    def _prompt_lengths(self) -> list[tuple[int, str]]:
+    def prompt_lengths(self) -> list[tuple[int, str]]:
         return [
             (len(self.encode(problem.text)), place)
             for file in (*self.train_files, *self.eval_files)
@@ -85,11 +85,11 @@ class MathTeam(TextTeam):
             return "\n".join(steps[:-1]), ""
         return "".join(f"{s}\n" for s in (steps[-1:] if turn.hears else steps)), answer
 
-    @functools.cached_property
-    def _questions(self) -> list[Problem]:
+    @shared
+    def _train_questions(self) -> list[Problem]:
         return read_files("train_files", self.train_files, _read)
 
-    @functools.cached_property
+    @shared
     def _eval_questions(self) -> list[Problem]:
         return read_files("eval_files", self.eval_files, _read)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from credax._options import check_choice
+from credax._core.checks import check_choice
 from credax.credit import dac_hard_positives
 from credax.tasks._qa._answers import exact_match, f1_score, mentions, plain_words
 from credax.tasks._qa._protocol import without_headings
@@ -114,7 +114,3 @@ class QATeam(Searchable, TextTeam):
     @property
     def _team_defaults(self) -> dict[type[Team], dict[str, Any]]:
         return {Planner: {"searches": 1}}
-
-    @property
-    def _held_out_parts(self) -> dict[str, Any]:
-        return super()._held_out_parts | {"_retriever": self._retriever}

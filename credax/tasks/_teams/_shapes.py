@@ -6,7 +6,7 @@ import string
 import jax
 import jax.numpy as jnp
 
-from credax._options import InputError, check_choice, check_range
+from credax._core.checks import InputError, check_choice, check_range
 from credax.credit import ilr_cooperates
 from credax.tasks._teams._team import Answers, Team, Turn, turns_that
 

@@ -1,17 +1,18 @@
 """Plays a team's schedule. Subclasses supply the problems and the words."""
 
 import abc
-import copy
 import dataclasses
 import functools
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError, as_input_error, find_class, from_mapping
-from credax.tasks._task import Step, Task
+from credax._core.checks import InputError, as_input_error
+from credax._core.options import find_class, from_mapping
+from credax.tasks._split import Split
+from credax.tasks._task import Step
 from credax.tasks._teams._shapes import TEAMS
 from credax.tasks._teams._team import Answers, Team, check_team, turns_that, upstream
 from credax.trajectory import Tokens
@@ -43,7 +44,7 @@ class State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TeamTask(Task):
+class TeamTask(Split):
     """A task for any team shape. Its luck is drawn at the start, but for `Team.weigh`.
 
     Attributes:
@@ -57,6 +58,8 @@ class TeamTask(Task):
     @functools.cached_property
     def shape(self) -> Team:
         """The team that plays."""
+        if self._training:
+            return self._training.shape.held_out
         team = self.team
         if isinstance(team, dict):  # What a config makes of an object.
             raise InputError("a config takes a team by name, or as module:Class")
@@ -73,14 +76,6 @@ class TeamTask(Task):
     @property
     def role_names(self) -> tuple[str, ...]:
         return tuple(self.shape.roles)
-
-    @functools.cached_property
-    def held_out(self) -> Self:
-        twin = copy.copy(self)
-        for derived in ("spec", "_observation_width"):
-            vars(twin).pop(derived, None)
-        vars(twin).update(self._held_out_parts, shape=self.shape.held_out)
-        return twin
 
     def reset(self, key: jax.Array, problem: jax.Array) -> Step:
         turns = len(self.shape.turns)
@@ -150,11 +145,6 @@ class TeamTask(Task):
     @property
     def _team_defaults(self) -> dict[type[Team], dict[str, Any]]:
         """Options of the built-in shapes that suit this task better than their own."""
-        return {}
-
-    @property
-    def _held_out_parts(self) -> dict[str, Any]:
-        """The cached properties that differ in evaluation."""
         return {}
 
     def _legal(self, turn: Any) -> jax.Array | None:

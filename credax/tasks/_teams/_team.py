@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError, check_choice
+from credax._core.checks import InputError, check_choice
 
 ACTS = ("message", "answer", "search", "choose", "rate")
 MAX_TURNS = 64

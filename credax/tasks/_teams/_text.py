@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from credax._options import InputError, check_choice, check_fields, check_range
+from credax._core.checks import InputError, check_choice, check_fields, check_range
 from credax.models import StopRule
+from credax.tasks._split import shared
 from credax.tasks._task import Spec
 from credax.tasks._teams._task import Result, State, TeamTask
 from credax.tasks._teams._team import remembering, turns_that
@@ -55,6 +56,8 @@ class TextTeam(TeamTask, TextTask):
     format_reward: float = 0.0
 
     def __post_init__(self) -> None:
+        if self._training:  # Its shape may lack a role that has a prompt.
+            return
         check_fields(self, max_action_tokens=len(self._tagged(ABSTAIN)) + 4)
         check_range("format_reward", self.format_reward, 0, 1)
         for name, prompt in self.prompts.items():
@@ -225,17 +228,14 @@ class TextTeam(TeamTask, TextTask):
     def _output_width(self) -> int:
         return max(self.max_action_tokens, self._found_width)
 
-    @functools.cached_property
+    @shared
     def _longest_question(self) -> int:
         return max(
-            len(self.encode(q.text)) for q in self._questions + self._eval_questions
+            len(self.encode(q.text))
+            for q in self._train_questions + self._eval_questions
         )
 
-    @property
-    def _held_out_parts(self) -> dict[str, Any]:
-        return {"_questions": self._eval_questions}
-
-    @functools.cached_property
+    @shared
     def _stop(self) -> StopRule:
         return StopRule.at_strings(["</answer>"], self.tokenizer)
 
@@ -257,8 +257,12 @@ class TextTeam(TeamTask, TextTask):
         return False
 
     @property
-    @abc.abstractmethod
     def _questions(self) -> list[Any]:
+        return self._eval_questions if self._training else self._train_questions
+
+    @property
+    @abc.abstractmethod
+    def _train_questions(self) -> list[Any]:
         """Each has a `text`."""
 
     @property

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple, Self
 
-from credax._options import InputError
+from credax._core.checks import InputError
 
 _DECODER = json.JSONDecoder()
 _ARGUMENTS = re.compile(r'"(arguments|parameters)"\s*:')

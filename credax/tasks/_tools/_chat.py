@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from credax._options import InputError
-from credax.models._pretrained import Tokenizer
-from credax.models._reply_ends import end_ids
+from credax._core.checks import InputError
+from credax.models import Tokenizer, end_ids
 from credax.tasks._records import whole_characters
 from credax.tasks._text import FIXED_DATE, encode_text
 from credax.tasks._tools._calls import PROBE, Call, CallFormat, end_of_json

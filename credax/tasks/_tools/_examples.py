@@ -4,9 +4,9 @@ import functools
 import re
 from typing import Any, NamedTuple
 
-from credax._functions import Function, call_function
-from credax._hashing import json_digest
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.functions import Function, call_function
+from credax._core.hashing import json_digest
 from credax.tasks._records import as_text, parsed, read_placed
 from credax.tasks._tools._calls import Call
 from credax.tasks._tools._chat import Message, Turn

@@ -4,8 +4,8 @@ import inspect
 import math
 from typing import Any, NamedTuple
 
-from credax._functions import Function, call_function
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.functions import Function, call_function
 from credax.tasks._tools._chat import Message
 
 

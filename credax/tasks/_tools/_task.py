@@ -9,11 +9,13 @@ import jax
 import jinja2
 import numpy as np
 
-from credax._functions import Function, find_function
-from credax._hashing import json_digest
-from credax._options import InputError, check_fields, check_range
+from credax._core.checks import InputError, check_fields, check_range
+from credax._core.functions import Function, find_function
+from credax._core.hashing import json_digest
 from credax.models import StopRule
-from credax.tasks._task import Gold, Spec, Step
+from credax.tasks._protocols import Gold
+from credax.tasks._split import Split, shared
+from credax.tasks._task import Spec, Step
 from credax.tasks._text import TextTask
 from credax.tasks._tools._calls import Call
 from credax.tasks._tools._chat import Chat, Message, Turn
@@ -34,7 +36,7 @@ class State(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Tools(TextTask):
+class Tools(Split, TextTask):
     """A chat in the model's own template, in which it may call plain Python functions.
 
     A reply without a call is the final answer. `docs/tools.md` describes the files and
@@ -109,12 +111,6 @@ class Tools(TextTask):
             roles=(0,) * (self.max_turns if self._chat.rewrites else 1),
             num_problems=len(self._examples),
             stop=StopRule.at_tokens(sorted(self._chat.stop_ids), len(self.tokenizer)),
-        )
-
-    @functools.cached_property
-    def held_out(self) -> "Tools":
-        return self._with_pool(
-            len(self._pools.held_out), _examples=self._pools.held_out
         )
 
     @property
@@ -205,29 +201,31 @@ class Tools(TextTask):
         }
 
     @property
-    def _functions(self) -> dict[str, Function]:
+    def user_functions(self) -> dict[str, Function]:
         # What `prepare` makes is part of the data.
         tools = (find_function("tools", tool) for tool in self.tools)
         named = {f"the tool {tool.__name__}": tool for tool in tools}
         return {"the reward": find_function("reward", self.reward)} | named
 
     @property
-    def _prompt_lengths(self) -> list[tuple[int, str]]:
+    def prompt_lengths(self) -> list[tuple[int, str]]:
         return [
             (len(self._chat.encode(self._opening(example))), example.place)
             for example in self._pools.both
         ]
 
     @property
-    def _is_split_stable(self) -> bool:
+    def is_split_stable(self) -> bool:
+        """Whether an edit of the data leaves what was trained on out of `held_out`."""
         return self._pools.is_stable
 
-    def _turn_text(self, episode: Trajectory, turn: int, *, action: bool) -> str:
+    def _without_template(
+        self, text: str, episode: Trajectory, turn: int, action: bool
+    ) -> str:
         if turn < 0:
             prompt = self._examples[int(episode.problem)].prompt
             return "\n".join(message["content"] for message in prompt)
         if action:
-            text = super()._turn_text(episode, turn, action=True)
             for stop in self._chat.stop_ids:
                 text = text.removesuffix(self.decode([stop]))
             return text
@@ -282,34 +280,34 @@ class Tools(TextTask):
             *map(np.stack, zip(*(Tokens.of(r, width) for r in rows), strict=True))
         )
 
-    @functools.cached_property
+    @shared
     def _widths(self) -> tuple[int, int]:
         """Of the longest prompt, and of the longest observation that is appended."""
         empty = [{"role": "tool", "content": ""}] * self.max_calls
         frame = len(self._chat.encode_results(empty, ended=False)) + 2 * self.max_calls
-        return max(self._prompt_lengths)[0], frame + self.result_tokens
+        return max(self.prompt_lengths)[0], frame + self.result_tokens
 
-    @functools.cached_property
+    @shared
     def _pools(self) -> Pools:
         prepare = find_function("prepare", self.prepare) if self.prepare else None
         return read_pools(
             self.train_files, self.eval_files, prepare, self.held_out_share
         )
 
-    @functools.cached_property
+    @property
     def _examples(self) -> list[Example]:
-        return self._pools.train
+        return self._pools.held_out if self._training else self._pools.train
 
-    @functools.cached_property
+    @shared
     def _toolbox(self) -> Toolbox:
         functions = [find_function("tools", tool) for tool in self.tools]
         return Toolbox(functions, self.timeout, self.concurrency, self.max_failures)
 
-    @functools.cached_property
+    @shared
     def _grader(self) -> Grader:
         return Grader(find_function("reward", self.reward))
 
-    @functools.cached_property
+    @shared
     def _chat(self) -> Chat:
         tokenizer = with_tools(self.tokenizer, self.chat_template)
         return Chat(tokenizer, self.schemas, self.template_options, self.max_calls)

@@ -2,8 +2,8 @@
 
 import copy
 
-from credax._options import InputError
-from credax.models._pretrained import Tokenizer
+from credax._core.checks import InputError
+from credax.models import Tokenizer
 from credax.tasks._text import FIXED_DATE
 
 _GREETING = {"role": "user", "content": "Hello."}

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import pydantic
 import pydantic.json_schema
 
-from credax._functions import Function, finished
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.functions import Function, finished
 from credax.tasks._tools._calls import Call
 
 

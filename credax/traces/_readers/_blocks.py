@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from credax.tasks._records import parsed, whole_characters
+from credax.tasks import parsed, whole_characters
 
 CALL_TYPES = ("tool_use", "_call")  # The ends of their names.
 _RESULT_TYPES = ("tool_result", "tool_call_response", "_call_output")

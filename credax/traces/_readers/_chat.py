@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import Any
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import joined
 from credax.traces._readers._fields import Fields

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from credax._options import InputError, check_choice
-from credax.tasks._records import as_text
+from credax._core.checks import InputError, check_choice
+from credax.tasks import as_text
 
 USUAL = {
     "messages": "messages conversations conversation traj trajectory history "

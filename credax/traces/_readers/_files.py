@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from credax._options import InputError
-from credax.tasks._records import read_records
+from credax._core.checks import InputError
+from credax.tasks import read_records
 from credax.traces._episode import Episode
 from credax.traces._readers._fields import Fields
 from credax.traces._readers._recognition import FORMATS, Records, episodes, is_record

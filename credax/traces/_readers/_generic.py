@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from credax._options import InputError
-from credax.tasks._qa._questions import _question
-from credax.tasks._records import parsed
+from credax._core.checks import InputError
+from credax.tasks import parsed, question_of
 from credax.traces._answers import gives
 from credax.traces._episode import Episode, Turn
 from credax.traces._readers._blocks import text_of
@@ -114,7 +113,7 @@ def _messages(record: Any, fields: Fields) -> Any:
 
 
 def _paragraphs(record: dict[str, Any], gold: tuple[str, ...]) -> Episode:
-    question = _question(record | {"answer": gold[0]} if gold else record)
+    question = question_of(record | {"answer": gold[0]} if gold else record)
     if not question.passages:
         raise InputError("the question has no paragraphs")
     return Episode(

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from credax._options import InputError
-from credax.tasks._records import parsed
+from credax._core.checks import InputError
+from credax.tasks import parsed
 from credax.traces._episode import Episode
 from credax.traces._readers._fields import USUAL, Fields, follow, plain_text
 

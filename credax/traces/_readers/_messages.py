@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from credax._options import InputError
-from credax.tasks._records import parsed, whole_characters
+from credax._core.checks import InputError
+from credax.tasks import parsed, whole_characters
 from credax.traces._episode import Episode, Turn
 from credax.traces._readers._blocks import (
     CALL_TYPES,

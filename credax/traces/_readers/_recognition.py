@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.traces._episode import Episode
 from credax.traces._readers import _agents, _evaluations, _tracing
 from credax.traces._readers._chat import is_chat

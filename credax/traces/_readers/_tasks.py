@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 
-from credax._hashing import json_digest
+from credax._core.hashing import json_digest
 from credax.traces._episode import Episode
 
 DIALOGUE = "a dialogue"  # Opens the `problem` of one.

@@ -10,9 +10,9 @@ from typing import Any, Self, TypeVar
 import jax
 import orbax.checkpoint as ocp
 
-from credax._devices import release_memory
-from credax._options import InputError
-from credax._processes import once
+from credax._core.checks import InputError
+from credax._core.devices import release_memory
+from credax._core.processes import once
 
 FORMAT_VERSION = 1
 

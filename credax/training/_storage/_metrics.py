@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from credax._options import InputError
+from credax._core.checks import InputError
 
 
 def read_metrics(path: Path, last_step: int) -> list[dict[str, Any]]:

@@ -12,8 +12,8 @@ from typing import Any, Self
 
 from etils import epath
 
-from credax._environment import scheme_of
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.environment import scheme_of
 
 _SCHEMES = ("gs", "s3")
 _COMPLETE = "commit_success.txt"  # Orbax's mark of a whole checkpoint.

@@ -14,10 +14,11 @@ import filelock
 import jax
 
 import credax
-from credax._hashing import json_digest
-from credax._json import read_json
-from credax._options import InputError, from_mapping
-from credax._processes import once
+from credax._core.checks import InputError
+from credax._core.environment import read_json
+from credax._core.hashing import json_digest
+from credax._core.options import from_mapping
+from credax._core.processes import once
 from credax.training._config import AUTO, Config
 from credax.training._model import for_device
 from credax.training._storage._checkpoints import check_format

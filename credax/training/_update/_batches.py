@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from credax._devices import device_count
+from credax._core.devices import device_count
 from credax.trajectory import Trajectory
 
 _BUCKET = 128

@@ -8,9 +8,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from credax._devices import split_weights, whole
-from credax.models._parameters import Backbone, Params
-from credax.rollout._policy import Policy, policy_of
+from credax._core.devices import split_weights, whole
+from credax.models import Backbone, Params
+from credax.rollout import Policy, policy_of
 from credax.tasks import Task
 from credax.training._update._batches import Batch, MicroBatches
 from credax.training._update._objectives import Metrics, Objective, action_limit

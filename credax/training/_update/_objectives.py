@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from credax.credit._masked import pooled
-from credax.losses import aggregation_weights, clipped_surrogate, kl_penalty
-from credax.losses._policy import log_ratio
-from credax.rollout._policy import ActionScores
+from credax.credit import pooled
+from credax.losses import aggregation_weights, clipped_surrogate, kl_penalty, log_ratio
+from credax.rollout import ActionScores
 from credax.tasks import Spec
 from credax.training._config import LossConfig
 from credax.training._update._batches import Batch
@@ -110,3 +109,24 @@ def policy_loss(
 
     metrics = {name: total(values, given["mean"]) for name, values in watched.items()}
     return total(loss, given["weights"]), metrics
+
+
+def episode_metrics(trajectory: Trajectory) -> Metrics:
+    """One number per episode for each of the task's scalar facts, and for its size."""
+    played = trajectory.turn_mask
+    facts = {
+        name: jnp.where(played, values, 0).sum(-1)
+        for name, values in trajectory.info.items()
+        if values.shape == played.shape
+    }
+    metrics = (
+        {"success": trajectory.returns}
+        | facts
+        | {
+            "reward": trajectory.returns,
+            "turns": played.sum(-1),
+            "action_tokens": trajectory.action_mask.sum((-2, -1)),
+            "truncated": trajectory.truncated,
+        }
+    )
+    return {name: values.astype(jnp.float32) for name, values in metrics.items()}

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
 
-from credax._devices import split_weights
-from credax._options import InputError
-from credax.models._parameters import Params
+from credax._core.checks import InputError
+from credax._core.devices import split_weights
+from credax.models import Params
 from credax.training._config import OptimizerConfig
 
 _MAX_SKIPPED = 10
@@ -74,12 +74,11 @@ class Optimizer(NamedTuple):
             optax.adamw(self._learning_rate, weight_decay=config.weight_decay),
         )
 
-    def _learning_rate(self, count: jax.Array) -> jax.Array:
+    def _learning_rate(self, count: ArrayLike) -> ArrayLike:
         config = self.config
         assert config.learning_rate is not None  # `with_rates` has set it.
-        rate = config.learning_rate * jnp.minimum(
-            (count + 1) / (config.warmup_steps + 1), 1
-        )
+        peak, steps = config.learning_rate, config.warmup_steps
+        rate = optax.linear_schedule(peak / (steps + 1), peak, steps)(count)
         if not config.decay_steps:
             return rate
         return rate * optax.cosine_decay_schedule(

@@ -8,15 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._devices import device_count, release_memory, split_weights, whole
-from credax.models._heads import label_scores
-from credax.models._layerwise import Layerwise
-from credax.models._packs import Pack, plan_packs
-from credax.models._parameters import Params
-from credax.models._prefix_tree import cut, overlap, sort_key
-from credax.models._sizes import pad, sizes
-from credax.rollout._policy import ActionScores, Policy
-from credax.rollout._queries import Actions
+from credax._core.devices import device_count, release_memory, split_weights, whole
+from credax.models import (
+    Layerwise,
+    Pack,
+    Params,
+    cut,
+    label_scores,
+    overlap,
+    pad,
+    plan_packs,
+    sizes,
+    sort_key,
+)
+from credax.rollout import Actions, ActionScores, Policy
 from credax.training._update._batches import Batch
 from credax.training._update._objectives import Metrics, Objective
 

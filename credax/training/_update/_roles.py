@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from credax._options import InputError
-from credax.models._parameters import Params, owner
-from credax.tasks import Task
+from credax._core.checks import InputError
+from credax.models import Params, owner
+from credax.tasks import Task, name_of
 from credax.training._config import RolesConfig
 
 
@@ -16,7 +16,7 @@ def check_roles(config: RolesConfig, task: Task) -> None:
         listed = ", ".join(f"{role} ({name})" for role, name in enumerate(names))
         raise InputError(
             f"roles.own and roles.frozen name role {config.apart[-1]}, but "
-            f"{task._name} has only {listed}"
+            f"{name_of(task)} has only {listed}"
         )
     if len(set(config.frozen)) == len(names):
         raise InputError("roles.frozen leaves no role to train")

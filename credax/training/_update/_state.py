@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from credax.methods import Method
-from credax.models._parameters import Params, with_frozen
+from credax.methods import Method, needs, uses_advantages
+from credax.models import Params, with_frozen
 from credax.rollout import Policy
 from credax.training._config import Config
 from credax.training._update._optimizer import LearnerState
@@ -23,11 +23,11 @@ class TrainState(NamedTuple):
 
 
 def keeps_reference(config: Config, method: Method) -> bool:
-    return has_kl(config, method) or method.needs_reference
+    return has_kl(config, method) or needs(method, "reference")
 
 
 def has_kl(config: Config, method: Method) -> bool:
-    in_loss = config.loss.kl_weight and method._uses_advantages
+    in_loss = config.loss.kl_weight and uses_advantages(method)
     return bool(in_loss or config.loss.kl_reward_weight)
 
 

@@ -9,29 +9,35 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from credax._devices import split_weights
+from credax._core.devices import split_weights
 from credax.judges import Judge
 from credax.losses import kl_penalty
-from credax.methods import Credit, Method
-from credax.models._parameters import (
+from credax.methods import (
+    Credit,
+    GradientEstimate,
+    Method,
+    Objective,
+    Preparation,
+    filters_pool,
+    uses_advantages,
+)
+from credax.models import (
     Backbone,
     Params,
     narrowed,
     with_frozen,
     with_own_copies,
 )
-from credax.rollout import Policy, Probes
-from credax.rollout._generators import Generator, generator_for
-from credax.rollout._policy import policy_of
+from credax.rollout import Generator, Policy, Probes, generator_for, policy_of
 from credax.tasks import Task
 from credax.training._config import Config
 from credax.training._defaults import with_rates
-from credax.training._evaluation import episode_metrics
 from credax.training._update._batches import Batch
 from credax.training._update._learner import Learner
 from credax.training._update._objectives import (
     Metrics,
     contributing,
+    episode_metrics,
     mean_loss,
     policy_loss,
     token_weights,
@@ -55,6 +61,7 @@ class Collected(NamedTuple):
     trajectory: Trajectory
     tokens: dict[str, jax.Array]
     judge_counts: dict[str, jax.Array]
+    off_policy: bool | None  # None if not, so that it is known under `jit`.
 
 
 class _Keys(NamedTuple):
@@ -74,6 +81,7 @@ class Experience(NamedTuple):
     credit: Credit
     batch: Batch
     metrics: Metrics
+    off_policy: bool | None
 
 
 class Trainer:
@@ -100,15 +108,16 @@ class Trainer:
         self._before_change = before_change
         self.config, self.task, self.method, self.judge = config, task, method, judge
         self.on_host = on_host or not task.jittable
-        self.optimizer = Optimizer(config.optimizer, method._estimates_gradient)
+        self.optimizer = Optimizer(
+            config.optimizer, isinstance(method, GradientEstimate)
+        )
+        own_loss = method.loss if isinstance(method, Objective) else None
         self.learner = Learner(
             task,
-            mean_loss
-            if method._has_loss
-            else functools.partial(policy_loss, config.loss),
+            mean_loss if own_loss else functools.partial(policy_loss, config.loss),
             config.micro_batch_size,
             config.temperature,
-            read=method.loss if method._has_loss else None,
+            read=own_loss,
             on_host=self.on_host,
         )
         stages: list[Any] = [self.collect, self.assign, self._learn]
@@ -124,11 +133,12 @@ class Trainer:
             reference = _copied(narrowed(params, policy.model.config.dtype))
         start = TrainState(self.optimizer.init(params), reference, state)
         probes = self.probes(backbone, start, jnp.zeros(self.config.batch_size, int))
-        prepared = self.method.prepare(with_frozen(state, backbone.frozen), probes)
+        if isinstance(self.method, Preparation):
+            state = self.method.prepare(with_frozen(state, backbone.frozen), probes)
         size = self.task.spec.num_problems
         start = start._replace(
-            method=_copied(with_frozen(prepared, {})),
-            pool=jnp.ones(size, bool) if self.method.filters_pool else None,
+            method=_copied(with_frozen(state, {})),
+            pool=jnp.ones(size, bool) if filters_pool(self.method) else None,
             updates=jnp.int32(0) if roles.frozen or roles.alternate else None,
         )
         return split_weights(start)
@@ -167,7 +177,11 @@ class Trainer:
         probes = self.probes(backbone, state, problems, generator)
         own = with_frozen(state.method, backbone.frozen)
         played = self.method.collect(_Keys.of(key).collect, own, probes)
-        return Collected(probes.problems, played, probes.tokens, probes.judge_counts)
+        on_policy = self.method.on_policy
+        if on_policy is None:
+            on_policy = played is probes.last_played
+        counts = probes.tokens, probes.judge_counts
+        return Collected(probes.problems, played, *counts, not on_policy or None)
 
     def assign(
         self,
@@ -198,7 +212,7 @@ class Trainer:
             tokens=probes.tokens,
             judge=probes.judge_counts,
         )
-        return Experience(trajectory, credit, batch, metrics)
+        return Experience(trajectory, credit, batch, metrics, collected.off_policy)
 
     def update_method(
         self, key: jax.Array, backbone: Backbone, state: Any, experience: Experience
@@ -238,14 +252,14 @@ class Trainer:
     ) -> tuple[TrainState, Metrics]:
         """The third stage. What may raise comes before the weights are used up."""
         method_state = self.update_method(key, backbone, state.method, experience)
-        batch, tokens = self._with_old(backbone, state.learner.params, experience.batch)
+        batch, tokens = self._with_old(backbone, state.learner.params, experience)
         learner, reports, moves = state.learner, [], None
         if state.updates is not None:
             trained = trained_roles(self.config.roles, self.task, state.updates)
             moves = moving(self.config.roles, trained, learner.params)
             state = state._replace(updates=state.updates + 1)
         for _ in range(self.config.epochs):
-            if self.method._estimates_gradient:
+            if isinstance(self.method, GradientEstimate):
                 own = with_frozen(state.method, backbone.frozen)
                 report: Metrics = {}
                 gradients = self.method.estimate_gradient(
@@ -279,12 +293,13 @@ class Trainer:
         ), metrics
 
     def _with_old(
-        self, backbone: Backbone, params: Params, batch: Batch
+        self, backbone: Backbone, params: Params, experience: Experience
     ) -> tuple[Batch, jax.Array | int]:
         """Adds what the ratio is to, unless it is 1; and counts the tokens read."""
-        if not self.method.on_policy:
+        batch = experience.batch
+        if experience.off_policy is not None:
             old, read = batch.episodes.log_prob, jnp.int32(0)
-        elif self.config.epochs > 1 and self.method._uses_advantages:
+        elif self.config.epochs > 1 and uses_advantages(self.method):
             old, read = self.learner.log_probs(backbone, params, batch)
         else:
             return batch, 0

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from credax.rollout import demonstrate
-from credax.tasks import Tools
+from credax.tasks import Tools, turn_text
 from tests.support import write_lines
 
 _QWEN = r"""
@@ -89,4 +89,4 @@ def act_out(task, episodes=1):
 
 def results(task, episode):
     turns = range(int(episode.turn_mask.sum()))
-    return [task._turn_text(episode, turn, action=False) for turn in turns]
+    return [turn_text(task, episode, turn, action=False) for turn in turns]

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from credax._options import InputError
-from credax.tasks._records import parsed
+from credax._core.checks import InputError
+from credax.tasks import parsed
 from credax.traces._episode import Episode
 from credax.traces._readers._agents._sessions import read_session
 from credax.traces._readers._blocks import listed, text_of, type_of

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.traces._readers._blocks import thought
 from credax.traces._readers._fields import follow
 from credax.traces._readers._format import Record

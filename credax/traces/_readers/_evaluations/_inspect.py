@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from credax._environment import import_extra
-from credax._options import InputError
+from credax._core.checks import InputError
+from credax._core.environment import import_extra
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import joined, listed, text_of
 from credax.traces._readers._evaluations._inspect_messages import (

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import joined, text_of
 from credax.traces._readers._fields import follow

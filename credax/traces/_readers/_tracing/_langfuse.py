@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import listed
 from credax.traces._readers._fields import follow

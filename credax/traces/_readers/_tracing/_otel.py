@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from credax._options import InputError
-from credax.tasks._records import parsed
+from credax._core.checks import InputError
+from credax.tasks import parsed
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import text_of
 from credax.traces._readers._format import Format, Record

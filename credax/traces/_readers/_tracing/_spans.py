@@ -4,7 +4,7 @@ import collections
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from credax.tasks._records import parsed
+from credax.tasks import parsed
 from credax.traces._readers._format import Record
 from credax.traces._readers._tracing._steps import Step, first, word
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from credax._options import InputError
+from credax._core.checks import InputError
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import joined
 from credax.traces._readers._fields import follow

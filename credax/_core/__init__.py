@@ -1,0 +1,1 @@
+"""What all packages share. Each imports these modules by name, and no user does."""

@@ -1,0 +1,140 @@
+"""Users' functions in a config. A stored config names them, and finds them again."""
+
+import asyncio
+import functools
+import importlib
+import inspect
+import runpy
+import sys
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from credax._core.checks import InputError
+
+Function = Callable[..., Any]
+
+_IN_CONFIG = "task_options."
+_NO_FILE = "<Python>"
+_STARTING = threading.Lock()
+
+
+class _Named(str):
+    """A function's name, which is what JSON keeps, with the function behind it."""
+
+    function: Function
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self.function(*arguments, **named)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # A method's object may hold a connection, which cannot be copied.
+
+
+def with_names(options: Any, file: Path | str = _NO_FILE) -> Any:
+    """Names the functions among a task's options, which the config `file` gave.
+
+    A name is `file.py:name` or `module:name` if the function is found under it. Others,
+    such as methods and lambdas, go by their place: `file.py:task_options.tools[0]`.
+    """
+
+    def named(value: Any, place: str) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(named(x, f"{place}[{i}]") for i, x in enumerate(value))
+        if not callable(value) or isinstance(value, _Named):
+            return value
+        name = _Named(_own_name(value) or f"{file}:{_IN_CONFIG}{place}")
+        name.function = value
+        return name
+
+    if not isinstance(options, Mapping):
+        return options
+    return {option: named(value, option) for option, value in options.items()}
+
+
+def _own_name(function: Function) -> str | None:
+    scope = getattr(inspect.unwrap(function), "__globals__", {})
+    if scope.get(name := getattr(function, "__name__", "")) is not function:
+        return None
+    module, file = scope.get("__name__"), scope.get("__file__", "")
+    # Running the main program's file again would start its training again.
+    importable = module == "__main__" or scope.get("__package__") or not file
+    return f"{module if importable else Path(file).resolve()}:{name}"
+
+
+def find_function(option: str, value: str | Function) -> Function:
+    if callable(value):
+        return value.function if isinstance(value, _Named) else value
+    place, _, name = str(value).rpartition(":")
+    if not place or place == _NO_FILE:
+        raise InputError(
+            f"{option} must be a function, module:name or file.py:name; got {value!r}"
+        )
+    try:
+        found = (_in_config if name.startswith(_IN_CONFIG) else _names_in)(place)
+    except Exception as error:  # The user's file may raise anything.
+        raise InputError(f"cannot load {option} {value!r}: {error}") from error
+    if not callable(found.get(name)):
+        raise InputError(
+            f"{place} has no function {name}; set {option} to file.py:name"
+        )
+    return found[name]
+
+
+@functools.cache
+def _names_in(place: str) -> dict[str, Any]:
+    if not place.endswith(".py"):
+        return vars(importlib.import_module(place))
+    file = Path(place).expanduser().absolute()
+    sys.path.append(str(file.parent))
+    return runpy.run_path(str(file))
+
+
+@functools.cache
+def _in_config(file: str) -> dict[str, Any]:
+    """Read once, so that the methods of one object still share it."""
+    places = {}
+    for option, value in _names_in(file)["get_config"]()["task_options"].items():
+        places[_IN_CONFIG + option] = value
+        for index, item in enumerate(value if type(value) in (list, tuple) else ()):
+            places[f"{_IN_CONFIG}{option}[{index}]"] = item
+    return places
+
+
+def call_function(function: Function, *arguments: Any, **named: Any) -> Any:
+    """Turns an exception into one line, which says where it was raised."""
+    try:
+        return finished(function(*arguments, **named))
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[:2][-1]
+        raise InputError(
+            f"{frame.name} ({frame.filename}, line {frame.lineno}) raised "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
+def finished(value: Any, timeout: float | None = None) -> Any:
+    """Waits for what an `async` function returned, and passes other values on."""
+
+    async def wait(pending: Awaitable[Any]) -> Any:
+        try:
+            async with asyncio.timeout(timeout):
+                return await pending
+        except SystemExit as error:  # It would end the loop that all calls share.
+            raise RuntimeError(f"exit {error}") from error
+
+    if not inspect.isawaitable(value):
+        return value
+    with _STARTING:
+        loop = _shared_loop()
+    return asyncio.run_coroutine_threadsafe(wait(value), loop).result()
+
+
+@functools.cache
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """One for all calls: an async client is bound to the loop that first used it."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop

@@ -1,0 +1,103 @@
+"""Builds dataclasses of options from names and plain mappings."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import os
+import types
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import pydantic
+from pydantic import BeforeValidator
+
+from credax._core.checks import InputError, as_input_error, check_choice
+
+T = TypeVar("T")
+
+_PLAIN = {
+    bool: bool,
+    float: float,
+    int: Annotated[
+        int, BeforeValidator(lambda x: int(x) if type(x) is float and x % 1 == 0 else x)
+    ],
+    str: Annotated[
+        str, BeforeValidator(lambda x: os.fspath(x) if hasattr(x, "__fspath__") else x)
+    ],
+}
+_LISTED = BeforeValidator(lambda x: tuple(x) if isinstance(x, list | tuple) else (x,))
+
+
+def option_fields(cls: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {
+        f.name: f
+        for f in dataclasses.fields(cls)
+        if f.init and not f.metadata.get("internal")
+    }
+
+
+def find_class(
+    kind: str, name: str, builtin: Mapping[str, type[T]], base: type
+) -> type[T]:
+    """Looks up a built-in name, or imports `module:Class`."""
+    module, colon, attribute = name.partition(":")
+    if not (module and colon):
+        check_choice(kind, name, builtin)
+        return builtin[name]
+    is_module = all(part.isidentifier() for part in module.split("."))
+    if not is_module or module.endswith(".py"):
+        raise InputError(f"{kind} {name!r} must name a module, as in mine:Class")
+    try:
+        found = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"cannot load {kind} {name!r}: {error}; is its folder on PYTHONPATH?"
+        ) from error
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"{kind} {name!r} is not a subclass of {base.__name__}")
+    return typing.cast(type[T], found)
+
+
+def from_mapping(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """Builds a dataclass, nested ones included, checking names and types."""
+    if not dataclasses.is_dataclass(cls) or inspect.isabstract(cls):
+        undefined = ", ".join(sorted(getattr(cls, "__abstractmethods__", ())))
+        duty = f"define {undefined}" if undefined else "be a dataclass"
+        raise InputError(f"{cls.__name__} must {duty}")
+    fields, hints = option_fields(cls), typing.get_type_hints(cls)
+    for name in values:
+        check_choice("option", prefix + name, [prefix + field for field in fields])
+    for name, field in fields.items():
+        required = field.default is field.default_factory is dataclasses.MISSING
+        if required and name not in values:
+            raise InputError(f"option {prefix}{name} is required")
+    with as_input_error():
+        return cls(**{k: _checked(x, hints[k], prefix + k) for k, x in values.items()})
+
+
+def _checked(value: Any, hint: Any, name: str) -> Any:
+    is_nested: bool = dataclasses.is_dataclass(hint)
+    if is_nested or typing.get_origin(hint) is dict:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{name} is a section: set {name}.<option>, not {value!r}")
+        return from_mapping(hint, value, f"{name}.") if is_nested else dict(value)
+    try:
+        return _adapter(_schema(hint)).validate_python(value, strict=True)
+    except pydantic.ValidationError as error:
+        kind = error.errors()[0]["type"].partition("_")[0].replace("string", "str")
+        raise InputError(f"{name} must be of type {kind}, got {value!r}") from error
+
+
+_adapter = functools.cache(pydantic.TypeAdapter)
+
+
+def _schema(hint: Any) -> Any:
+    """Only what a flag can spell is checked. Other objects pass as they are."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union) and arguments[1:] == (types.NoneType,):
+        return _schema(arguments[0]) | None
+    if origin is tuple and arguments[1:] == (...,):
+        return Annotated[tuple[_schema(arguments[0]), ...], _LISTED]  # type: ignore[misc]
+    return _PLAIN.get(hint, Any)

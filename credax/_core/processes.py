@@ -1,0 +1,79 @@
+"""Work that a run does once, however many processes it has.
+
+All processes run the same program. The first alone calls tools and judges and writes
+logs, since those need not give the same result twice.
+"""
+
+import pickle
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
+
+from credax._core.checks import InputError
+from credax._core.devices import device_count, whole
+
+T = TypeVar("T")
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def once(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls `function` off the mesh. Every process gets its result, or its error.
+
+    Only `arguments` may hold arrays that are on the mesh. The result's are JAX's.
+    """
+    if device_count() == 1:
+        return jax.tree.map(_on_device, function(*arguments))
+    arguments, result, error = local_copy(arguments), None, None
+    with jax.set_mesh(None):
+        try:
+            result = jax.device_get(function(*arguments)) if is_first() else None
+        except Exception as raised:
+            error = raised
+        if jax.process_count() > 1:
+            result, told = _broadcast((result, error and _portable(error)))
+            error = error or told
+    if error:
+        raise error
+    return jax.tree.map(_on_device, result)
+
+
+def largest(*values: int) -> list[int]:
+    """Of each value, over all processes."""
+    if jax.process_count() == 1:
+        return list(values)
+    with jax.set_mesh(None):
+        return process_allgather(np.array(values, np.int32)).max(0).tolist()
+
+
+def local_copy(tree: T) -> T:
+    """On one of this process's devices, where it needs no other process."""
+
+    def local(array: Any) -> Any:
+        return array.addressable_data(0) if isinstance(array, jax.Array) else array
+
+    return tree if device_count() == 1 else jax.tree.map(local, whole(tree))
+
+
+def _portable(error: Exception) -> Exception:
+    """Not every exception can be pickled."""
+    if isinstance(error, InputError | OSError):
+        return InputError(str(error))
+    return RuntimeError(f"process 0 raised {error!r}")
+
+
+def _on_device(array: Any) -> Any:
+    return jax.numpy.asarray(array) if isinstance(array, np.ndarray) else array
+
+
+def _broadcast(value: T) -> T:
+    data = pickle.dumps(value)
+    size = int(broadcast_one_to_all(np.int32(len(data))))
+    # Each length compiles, so only powers of two are sent.
+    padded = np.frombuffer(data.ljust(4 << (size // 4).bit_length()), np.uint32)
+    return pickle.loads(broadcast_one_to_all(padded).tobytes())

@@ -1,1 +1,0 @@
-"""Rules that credit something other than a turn or an agent."""

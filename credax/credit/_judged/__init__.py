@@ -1,0 +1,1 @@
+"""Credit from a judge's labels."""

@@ -1,0 +1,1 @@
+"""Credit from whole episodes' outcomes."""

@@ -1,1 +1,0 @@
-"""Rules for a single agent, a file for each paper."""

@@ -1,0 +1,1 @@
+"""Credit from playing an episode again with parts of it changed."""

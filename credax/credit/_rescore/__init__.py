@@ -1,0 +1,1 @@
+"""Credit from scoring an episode again with parts of it changed."""

@@ -1,0 +1,84 @@
+"""SkillRise: solving earns its own task's reward, and rewriting the later tasks'."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from credax._core.arrays import as_mask, as_values, check_number
+from credax.credit._masked import EPSILON, centre, count
+
+
+def skillrise_advantages(
+    rewards: ArrayLike,
+    rewrites: ArrayLike,
+    turn_mask: ArrayLike | None = None,
+    malformed: ArrayLike | None = None,
+    *,
+    gamma: float = 0.6,
+    weight: float = 1.0,
+    penalty: float = 0.05,
+    standardise: bool = False,
+) -> jax.Array:
+    """Compares trials of one sequence of tasks, at the same position and in one role.
+
+    Each rewrite of the skill document ends a task. A task's turns score its summed
+    reward; the rewrite scores the rewards of the later tasks, the next one already
+    discounted once. The mean of the trials that got so far is taken off, with each
+    counted once. As in the authors' code, a lone trial keeps its raw score.
+
+    Args:
+        rewards: Of each turn of each trial, shape `[..., G, T]`.
+        rewrites: True for the turns that rewrite the document, shape `[..., G, T]`.
+        turn_mask: True for real turns, shape `[..., G, T]`.
+        malformed: True for turns that could not be parsed, shape `[..., G, T]`.
+        gamma: The discount per task.
+        weight: Of the rewrites' advantages.
+        penalty: Taken off a malformed turn. The authors' is a twentieth of a success.
+            Unlike in their code it never enters the mean, so row order does not matter.
+        standardise: Whether to divide by the sample standard deviation, unless the
+            trials tie. The authors' scripts do not.
+
+    Returns:
+        Float32 advantages, shape `[..., G, T]`; exactly 0 for padding.
+
+    Examples:
+        >>> rewrites = [[False, True, False]] * 2
+        >>> print(skillrise_advantages([[1, 0, 0], [0, 0, 1]], rewrites))
+        [[ 0.5 -0.3 -0.5]
+         [-0.5  0.3  0.5]]
+
+    References:
+        Yao, Chen et al., "SkillRise", arXiv:2607.26784.
+    """
+    check_number("gamma", gamma, 0, 1)
+    check_number("weight", weight, 0)
+    check_number("penalty", penalty, 0)
+    rewards = as_values("rewards", rewards, "G, T")
+    mask = as_mask("turn_mask", turn_mask, rewards.shape)
+    rewrites = mask & as_mask("rewrites", rewrites, rewards.shape)
+    fines = jnp.zeros(())
+    if malformed is not None:
+        fines = penalty * as_mask("malformed", malformed, rewards.shape)
+
+    # A sequence has at most as many tasks as turns, `K = T`.
+    tasks, position = jnp.arange(mask.shape[-1]), rewrites.cumsum(-1) - rewrites
+    within = mask[..., None] & (position[..., None] == tasks)  # [..., G, T, K]
+    earned = jnp.where(within, rewards[..., None], 0).sum(-2)
+    ahead = tasks - tasks[:, None]
+    later = (earned[..., None, :] * jnp.where(ahead > 0, gamma ** abs(ahead), 0)).sum(
+        -1
+    )
+
+    def compared(scores: jax.Array, turns: jax.Array) -> jax.Array:
+        present = (within & turns[..., None]).any(-2).mT
+        centred, trials = centre(scores.mT, present), count(present)
+        squares = jnp.square(centred).sum(-1, keepdims=True)
+        spread = jnp.sqrt(squares / jnp.maximum(trials - 1, 1))
+        scale = jnp.where(standardise & (spread > 0), spread + EPSILON, 1)
+        lead, scale = (
+            jnp.take_along_axis(jnp.broadcast_to(x.mT, scores.shape), position, -1)
+            for x in (jnp.where(trials > 1, centred, scores.mT), scale)
+        )
+        return jnp.where(turns, (lead - fines) / scale, 0.0)
+
+    return compared(earned, mask & ~rewrites) + weight * compared(later, rewrites)

@@ -1,1 +1,0 @@
-"""Methods that credit memories, skills, reasoning steps or parameters."""

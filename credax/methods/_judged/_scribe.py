@@ -1,0 +1,112 @@
+"""SCRIBE: each subgoal is routed to a skill, and graded by that skill's rubric."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from credax._core.checks import InputError, check_range
+from credax.credit import grpo_advantages, scribe_rewards
+from credax.judges import Criterion
+from credax.methods._labels import Judged
+from credax.methods._method import Credit
+from credax.methods._registry import built_in
+from credax.rollout import Probes
+from credax.trajectory import Trajectory
+
+_RUBRICS = {
+    "searching": (
+        "3: it asks for the next missing fact. 2: it asks for a known one. "
+        "1: it follows a doubtful lead. 0: it is malformed or beside the point."
+    ),
+    "answering": (
+        "3: the evidence so far fully supports the answer. 2: it does, but the answer "
+        "is incomplete. 1: it is a guess with no turn left. 0: it is wrong or hasty."
+    ),
+}
+
+
+@built_in("scribe")
+class SCRIBE(Judged):
+    """GRPO on the outcome mixed with the mean grade; see `credax.scribe_rewards`.
+
+    Each turn is a subgoal, and the judge is also the router. The paper's clustering of
+    skills is not implemented: you give the rubrics. A turn whose routing or grading
+    fails is left out of the mean.
+
+    Use when: you can write a rubric for each skill.
+    Cost: `2 * n` verdicts.
+    Fidelity: follows reports of the paper (Jiang and Ferraro, arXiv:2601.03555).
+
+    Attributes:
+        weight: Of the grades, from 0 to 1.
+        rubrics: For each skill's name, what earns the grades 0 to 3.
+        skill_label: The fact from which the exact judge reads the skill's number.
+        label: That from which it reads the grade.
+        noise: The chance that a grade is read wrongly.
+    """
+
+    weight: float = 0.3
+    rubrics: dict[str, str] = dataclasses.field(default_factory=_RUBRICS.copy)
+    skill_label: str = "answered"
+    label: str = "grade"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_range("weight", self.weight, 0, 1)
+        if not self.rubrics or not all(
+            isinstance(r, str) for r in self.rubrics.values()
+        ):
+            raise InputError("rubrics must map one skill's name or more to its text")
+
+    @property
+    def criteria(self) -> tuple[Criterion, ...]:
+        return (*self._graders, *self._routers)
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        graded = trajectory.turn_mask
+        skill = grades = jnp.zeros(graded.shape, jnp.int32)
+        for router in self._routers:
+            verdicts = probes.judge(key, trajectory, router)
+            skill, graded = verdicts.choice, graded & ~verdicts.failed
+        for number, grader in enumerate(self._graders):
+            own, own_key = graded & (skill == number), jax.random.fold_in(key, number)
+            verdicts = self._ask(own_key, probes, trajectory, grader, own)
+            grades, graded = grades + verdicts.choice, graded & ~verdicts.failed
+        rewards = scribe_rewards(trajectory.returns, grades, graded, weight=self.weight)
+        advantages = grpo_advantages(rewards, trajectory.turn_mask.any(-1), ddof=0)
+        return Credit.from_turns(
+            trajectory, advantages[..., None], evidence={"grade": grades}
+        )
+
+    @property
+    def _graders(self) -> list[Criterion]:
+        return [
+            Criterion(
+                fact=self.label,
+                question=f"Grade its {skill}. {rubric}",
+                options=("0", "1", "2", "3"),
+                fallback="0",
+                step_scores=(0, 1 / 3, 2 / 3, 1),
+                hindsight=False,
+            )
+            for skill, rubric in self.rubrics.items()
+        ]
+
+    @property
+    def _routers(self) -> list[Criterion]:
+        """None, if there is only one skill."""
+        if len(self.rubrics) == 1:
+            return []
+        skills = tuple(self.rubrics)
+        router = Criterion(
+            fact=self.skill_label,
+            question="Which skill does it use?",
+            options=skills,
+            fallback=skills[0],
+            hindsight=False,
+        )
+        return [router]

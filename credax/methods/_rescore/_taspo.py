@@ -1,0 +1,99 @@
+"""TASPO: each episode is scored again under a hint from a successful sibling."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from credax._core.checks import InputError, check_range
+from credax.credit import pooled, taspo_advantages, taspo_shifts
+from credax.methods._labels import marked, succeeded
+from credax.methods._method import Credit, Method
+from credax.methods._registry import built_in
+from credax.rollout import Probes
+from credax.tasks import Task
+from credax.trajectory import Trajectory
+
+
+@built_in("taspo")
+class TASPO(Method):
+    """Favours the turns that a hint makes likelier; see `credax.taspo_advantages`.
+
+    The task writes the hint from the shortest success other than the episode itself.
+    That is like the paper's weaker ablations: its analyser model is not implemented.
+    With `sequence_mean` aggregation the loss is the paper's, in which an episode's
+    turns count alike. Only the tokens that `info["executed"]` marks are compared, if
+    the task has it. An episode with a malformed turn gets plain GRPO.
+
+    Use when: the policy can use hints, and groups hold a success.
+    Cost: one pass.
+    Fidelity: follows the paper's code (Yang et al., arXiv:2608.31077).
+
+    Attributes:
+        strength: From 0, which leaves GRPO's advantages, to 1.
+        temperature: The shift in log-probability that counts as large.
+        per_token: The paper's ablation: a weight for each token, reasoning included.
+    """
+
+    needs = frozenset({"hint"})
+    paper_loss: ClassVar = {"aggregation": "sequence_mean"}
+
+    strength: float = 0.4
+    temperature: float = 0.5
+    per_token: bool = False
+
+    def __post_init__(self) -> None:
+        check_range("strength", self.strength, 0, 1)
+        check_range("temperature", self.temperature, 0, strict=True)
+
+    def check(self, task: Task) -> None:
+        super().check(task)
+        if len(task.spec.roles) > 1:
+            raise InputError("TASPO needs a task with one context")
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        mask, returns = trajectory.turn_mask, trajectory.returns
+        guides, guided = _guides(trajectory)
+        guided &= ~marked(trajectory, "malformed").any(-1)
+        hinted = probes.hinted_log_prob(trajectory, guides, guided)
+        hinted = jnp.where(guided[..., None, None], hinted, jnp.nan)
+
+        width = probes.task.spec.max_action_tokens
+        actions, plain = trajectory.actions(width)
+        shifts = taspo_shifts(
+            dataclasses.replace(trajectory, log_prob=hinted).actions(width)[1],
+            plain,
+            actions.mask & trajectory.info.get("executed", True),
+        )
+        lengths = jnp.maximum(actions.length, 1)
+        typical = actions.length.sum(-1) / jnp.maximum(mask.sum(-1), 1)
+        fields: dict[str, Any] = {
+            "weights": trajectory.to_tokens(typical[..., None] / lengths),
+            "evidence": {"shift": jnp.nan_to_num(shifts)},
+            "metrics": {"guided": guided.mean()},
+        }
+        options = {"strength": self.strength, "temperature": self.temperature}
+        if not self.per_token:
+            advantages = taspo_advantages(returns, shifts, mask, **options)
+            return Credit.from_turns(trajectory, advantages, **fields)
+        by_token = taspo_advantages(
+            returns,
+            pooled(hinted - trajectory.log_prob),
+            pooled(trajectory.action_mask),
+            **options,
+        ).reshape(hinted.shape)
+        by_turn = trajectory.to_turns(by_token) / lengths
+        return Credit(advantages=by_token, turn_credit=by_turn, **fields)
+
+
+def _guides(trajectory: Trajectory) -> tuple[Trajectory, jax.Array]:
+    """Each episode's guide, and whether it has one in a group that is not tied."""
+    groups, size = trajectory.truncated.shape
+    others = succeeded(trajectory)[:, None, :] & ~jnp.eye(size, dtype=bool)
+    turns = jnp.where(others, trajectory.turn_mask.sum(-1)[:, None, :], jnp.inf)
+    untied = jnp.ptp(trajectory.returns, -1, keepdims=True) > 0
+    guides = trajectory[jnp.arange(groups)[:, None], turns.argmin(-1)]
+    return guides, others.any(-1) & untied

@@ -1,0 +1,1 @@
+"""Credit from what the task says of each turn."""

@@ -1,1 +1,0 @@
-"""The token task: multi-hop search."""

@@ -1,0 +1,68 @@
+"""What a task may offer besides its episodes. It need only have the members."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+
+from credax.trajectory import Tokens, Trajectory
+
+
+class Gold(NamedTuple):
+    """What is needed to ask how likely the policy finds the right answer.
+
+    Attributes:
+        lead_in: Appended to a context to prompt the answer; not scored.
+        answer: The tokens that are scored.
+        blank: Stands where a turn was taken out.
+    """
+
+    lead_in: Tokens
+    answer: Tokens
+    blank: Tokens
+
+
+@runtime_checkable
+class HasGold(Protocol):
+    """It also marks searches by `info["eligible"]`, and answers by `"answered"`."""
+
+    def gold(self, state: Any) -> Gold:
+        """The right answer to the problem that `reset` returned `state` for."""
+
+
+@runtime_checkable
+class HasDemonstrations(Protocol):
+    def demonstrate(self, key: jax.Array, state: Any) -> Tokens:
+        """A scripted next action for the warm start, with ids of shape `[A]`."""
+
+
+@runtime_checkable
+class HasEvidence(Protocol):
+    def evidence(self, state: Any) -> Tokens:
+        """The facts or documents behind the answer, as they would follow the prompt."""
+
+
+@runtime_checkable
+class HasHint(Protocol):
+    def hint(self, state: Any, guide: Trajectory) -> Tokens:
+        """The prompt again, with advice from `guide`, one episode that succeeded."""
+
+
+@runtime_checkable
+class Remote(Protocol):
+    def check_connection(self) -> None:
+        """Fails before training if a server or a model is out of reach."""
+
+
+@runtime_checkable
+class FromFiles(Protocol):
+    @property
+    def prompt_lengths(self) -> list[tuple[int, str]]:
+        """Each prompt's tokens, with its file and line."""
+
+
+@runtime_checkable
+class UsesFunctions(Protocol):
+    @property
+    def user_functions(self) -> dict[str, Callable[..., Any]]:
+        """By what a message calls them."""

@@ -1,0 +1,1 @@
+"""Token tasks in pure JAX, whose truth is known."""

@@ -1,0 +1,1 @@
+"""Multi-hop search."""
