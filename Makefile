@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow accelerator-check lint format
+.PHONY: run test test-slow accelerator-check docs lint format
 
 run: $(VENV)/.installed
 	$(BIN)/credax train
@@ -15,6 +15,10 @@ test-slow: $(VENV)/.installed-dev
 
 accelerator-check: $(VENV)/.installed-dev
 	$(BIN)/python -m experiments.accelerator.check
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/python -m experiments.reference
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

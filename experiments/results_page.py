@@ -21,7 +21,7 @@ def _read(*names: str) -> dict[str, Any]:
 
 
 def _speed() -> str:
-    names = "grpo", "search", "first_update", "scoring", "sampling"
+    names = "grpo", "search", "first_update", "scoring", "sampling", "accelerator"
     return render("speed.md", **_read(*names, "host_memory", "device_memory"))
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -5,9 +6,10 @@ import pytest
 import tokenizers
 import transformers
 
+from credax._core.compilation import keep_compiled_programs
 from credax.models import load_pretrained, save_pretrained
 from experiments._compiling import compile_quickly
-from tests.support import FIXTURES, SMOL, skip_outside_ci, tiny_model
+from tests.support import FIXTURES, ROOT, SMOL, skip_outside_ci, tiny_model
 
 compile_quickly()
 
@@ -19,15 +21,19 @@ CHAT_TEMPLATE = (
 
 @pytest.fixture(scope="session", autouse=True)
 def private_caches(tmp_path_factory):
-    """Keeps warm starts out of the user's home, and lets runs share compilations."""
+    """Keeps warm starts out of the user's home, and compiled programs between runs."""
+    keep_compiled_programs(ROOT / ".pytest_cache")
     settings = {
-        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("compiled")),
-        "jax_persistent_cache_min_compile_time_secs": 0.2,
+        "jax_compilation_cache_dir": jax.config.jax_compilation_cache_dir,
+        "jax_persistent_cache_min_compile_time_secs": 0,
     }
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
     os.environ["CREDAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Tracing makes many objects, and each collection would walk all of PyTorch's.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 @pytest.fixture(scope="session")

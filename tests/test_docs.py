@@ -14,21 +14,9 @@ import torch
 
 import credax
 from credax.cli import main
-from credax.judges import LocalJudge, OpenAIJudge, RewardModelJudge
 from credax.methods._registry import METHODS
-from credax.tasks import (
-    QA,
-    Chains,
-    Crew,
-    Hops,
-    MathTeam,
-    Memory,
-    Skills,
-    Solutions,
-    Tools,
-)
-from credax.tasks._teams._shapes import TEAMS
-from credax.training import Config, train
+from credax.training import train
+from experiments import reference
 from tests.support import ROOT, SMOL, small_config, verl_module
 
 
@@ -94,22 +82,9 @@ def test_the_documented_lapo_step_favours_the_useful_search():
     assert gained.sum() > 0
 
 
-def test_the_config_page_names_the_methods_with_their_own_least_group():
-    page = (ROOT / "docs/config.md").read_text(encoding="utf-8")
-    [row] = re.findall(r"^\| `group_size` (.*)", page, re.MULTILINE)
-    unusual = {name for name, cls in METHODS.items() if cls.min_group_size != 2}
-    assert set(re.findall(r"`(\w+)`", row)) == unusual
-
-
-def test_every_pure_function_has_a_doctest_and_a_place_in_the_manual():
-    manual = "".join(
-        (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
-        for page in ("games", "estimators")
-    )
+def test_every_pure_function_has_a_doctest():
     for name, function in inspect.getmembers(credax, inspect.isfunction):
-        if name in credax.__all__:
-            assert ">>>" in function.__doc__, name
-            assert f"`{name.removesuffix('_plan')}`" in manual, name
+        assert name not in credax.__all__ or ">>>" in function.__doc__, name
 
 
 @pytest.mark.slow
@@ -154,29 +129,33 @@ def test_the_documented_judged_method_trains(tmp_path, monkeypatch):
     assert run.metrics[1]["tokens/judge"] == 0 and run.metrics[1]["train/grad_norm"] > 0
 
 
-@pytest.mark.parametrize(
-    ("cls", "page"),
-    [(Config, "config"), (Hops, "tasks"), (QA, "tasks"), (Tools, "tools")]
-    + [(LocalJudge, "judges"), (OpenAIJudge, "judges")]
-    + [(cls, "teams") for cls in (Crew, MathTeam, *TEAMS.values())]
-    + [(cls, "beyond_turns") for cls in (Memory, Skills, Chains, Solutions)]
-    + [(RewardModelJudge, "beyond_turns")]
-    + [
-        (cls, "beyond_turns" if "beyond_turns" in cls.__module__ else "methods")
-        for cls in METHODS.values()
-    ],
-)
-def test_every_option_is_documented(cls, page):
-    def names(cls):
-        for field in dataclasses.fields(cls):
-            yield from (
-                names(field.type)
-                if dataclasses.is_dataclass(field.type)
-                else [field.name]
-            )
+def test_the_reference_is_current_and_has_every_option():
+    pages = reference.pages()  # It fails on an option that no docstring explains.
+    for name, page in pages.items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == page, "make docs"
+    assert "| `kl_weight` | `0.05` | Of the KL term" in pages["config.md"]
+    assert "| `train_files` | required |" in pages["options.md"]
+    for name, cls in METHODS.items():
+        entry = pages["methods.md"].split(f"### `{name}`")[1].split("\n#")[0]
+        assert f"Smallest group: {cls().min_group_size}." in entry
+        assert all(f"| `{x.name}` |" in entry for x in dataclasses.fields(cls))
 
-    text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
-    assert [name for name in names(cls) if f"`{name}`" not in text] in (
-        [],
-        ["tokenizer"],
-    )
+
+@pytest.mark.slow
+def test_the_first_page_can_be_followed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(python_blocks("docs/index.md")[0], names := {})
+    assert names["by_turn"].argmax() == 0 and names["by_episode"][0].round(2) == 0.71
+    page = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    smaller = {
+        "train": "--config.steps=2 --config.warm_start.steps=20",
+        "audit": "--batches=48 --prompts=2 --config.warm_start.steps=20",
+    }
+    for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL):
+        for _, command, *rest in map(str.split, block.splitlines()):
+            main([command, *rest, *smaller.get(command, "").split()])
+    assert {path.parent.name for path in tmp_path.glob("runs/*/summary.png")} == {
+        "lapo",
+        "grpo",
+    }
+    assert "gain" in capsys.readouterr().out

@@ -133,7 +133,7 @@ _EVAL_SECTIONS = (
     "judge",
     "judge_options",
 )
-_COMMANDS = {
+COMMANDS = {
     "train": _Command(
         "Train a policy, or resume its run. Set any option as --config.NAME=VALUE.",
         _train_flags,
@@ -199,12 +199,12 @@ def _dispatch(arguments: list[str]) -> None:
         print("usage: credax COMMAND [--help] [FLAGS]\n")
         print(
             "\n".join(
-                f"  {key:11}{command.summary}" for key, command in _COMMANDS.items()
+                f"  {key:11}{command.summary}" for key, command in COMMANDS.items()
             )
         )
         return
-    check_choice("command", name, _COMMANDS)
-    command, values = _COMMANDS[name], flags.FlagValues()
+    check_choice("command", name, COMMANDS)
+    command, values = COMMANDS[name], flags.FlagValues()
     command.define_flags(values)
     if {"--help", "-h"} & set(arguments):
         print(f"usage: credax {name} {command.operands}[FLAGS]\n\n{command.summary}\n")

@@ -1,4 +1,4 @@
-"""Every option of a training run, with its default. `docs/config.md` explains them.
+"""Every option of a training run, with its default.
 
 A default that changes needs an entry in `_storage/_migration.py`.
 """
@@ -16,7 +16,27 @@ AUTO = "auto"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
-    """The policy: a pretrained checkpoint, or a new transformer of the given sizes."""
+    """The policy: a pretrained checkpoint, or a new transformer of the given sizes.
+
+    A pretrained model on an accelerator defaults to bfloat16, with `remat` and
+    `fused_attention`. Trained weights and log-probabilities are always float32.
+
+    Attributes:
+        pretrained: A hub name or a folder; empty makes a new model.
+        width: Of a new model, as are the next four.
+        num_layers: Transformer blocks.
+        num_heads: Attention heads.
+        num_kv_heads: Heads of keys and values.
+        mlp_width: The hidden size of a block's MLP.
+        lora_rank: Above 0, only adapters on every projection are trained.
+        lora_alpha: Adapters are scaled by `lora_alpha / lora_rank`; by default by 1.
+        dtype: `float32` or `bfloat16`, for activations and frozen weights.
+        remat: Whether each block is computed again in the backward pass.
+        score_head: Adds a trained linear head that scores tokens, for a reward model.
+        head_only: Trains that head and nothing else of a pretrained model.
+        freeze_embeddings: Leaves the embeddings and the output head as they are.
+        fused_attention: Whether prompts and the loss use JAX's own attention.
+    """
 
     pretrained: str = ""
     width: int = 64
@@ -59,9 +79,18 @@ class ModelConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class OptimizerConfig:
-    """AdamW after clipping. The schedule's horizon is apart from the run's length."""
+    """AdamW after clipping. The schedule's horizon is apart from the run's length.
 
-    learning_rate: float | None = None  # By default as suits the model.
+    Attributes:
+        learning_rate: The peak, at most 1; by default it suits the model.
+        warmup_steps: Optimiser steps of linear warm-up.
+        decay_steps: The horizon of a cosine decay; 0 is none.
+        final_fraction: The share of the peak at which the decay ends.
+        weight_decay: On all trained arrays.
+        max_grad_norm: The gradient is clipped to this norm.
+    """
+
+    learning_rate: float | None = None
     warmup_steps: int = 10
     decay_steps: int = 0
     final_fraction: float = 0.1
@@ -77,7 +106,22 @@ class OptimizerConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LossConfig:
-    """The clipped surrogate, and what is added to it."""
+    """The clipped surrogate, and what is added to it.
+
+    Attributes:
+        aggregation: `token_mean`, `sequence_mean`, `sequence_sum` or `constant`. `auto`
+            takes that of the method's paper, or else the first.
+        clip_low: How far the ratio may fall.
+        clip_high: How far it may rise.
+        dual_clip: Caps the loss of a negative advantage at this multiple of it.
+        ratio: `token`; `sequence` for GSPO's, over a whole episode, which wants clips
+            near 3e-4; or `trace` for SHARP's, over one context. `auto` as above.
+        kl_weight: Of the KL term, to the policy as the warm start left it.
+        kl_estimator: `k1`, `k2` or `k3`.
+        kl_times_ratio: Whether the KL term is multiplied by the importance ratio.
+        kl_reward_weight: Of `k1`, taken out of each turn's reward before credit.
+        entropy_weight: Of the entropy bonus.
+    """
 
     aggregation: str = AUTO
     clip_low: float = 0.2
@@ -109,7 +153,13 @@ class LossConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RolesConfig:
-    """Which of a team's roles share weights, and which are trained when."""
+    """Which of a team's roles share weights, and which are trained when.
+
+    Attributes:
+        own: The numbers of the roles that have their own trainable weights.
+        frozen: Those of the roles that stay as the warm start left them.
+        alternate: Trains one role at a time, for so many updates; 0 trains all.
+    """
 
     own: tuple[int, ...] = ()
     frozen: tuple[int, ...] = ()
@@ -128,7 +178,16 @@ class RolesConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WarmStartConfig:
-    """Supervised learning on the task's demonstrations, before any reward is used."""
+    """Supervised learning on the task's demonstrations, before any reward is used.
+
+    Attributes:
+        steps: 0 skips the warm start.
+        batch_size: Demonstrations per step.
+        checkpoint_every: Steps between checkpoints.
+        weights: A method that weighs the demonstrations, such as `abseeker`. It takes
+            `method_options` if it is also the run's method.
+        optimizer: With a default learning rate of its own.
+    """
 
     steps: int = 1500
     batch_size: int = 64
@@ -142,7 +201,15 @@ class WarmStartConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvalConfig:
-    """Held-out evaluation, on the same episodes each time."""
+    """Held-out evaluation, on the same episodes each time.
+
+    Attributes:
+        every: Updates between evaluations.
+        episodes: At most one for each held-out problem.
+        batch_size: Episodes played together. Another size draws other samples.
+        temperature: 0 is greedy.
+        agents: Also replays without each agent, and reports `eval/adds/<role>`.
+    """
 
     every: int = 25
     episodes: int = 1024
@@ -156,7 +223,12 @@ class EvalConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MeshConfig:
-    """Episodes are dealt out over `data * fsdp` devices, and weights over `fsdp`."""
+    """Episodes are sharded over `data * fsdp` devices, and weights over `fsdp`.
+
+    Attributes:
+        data: Copies of the weights; 0 takes all the devices that `fsdp` leaves.
+        fsdp: Devices that share one copy.
+    """
 
     data: int = 1
     fsdp: int = 1
@@ -167,7 +239,26 @@ class MeshConfig:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """One training run. The defaults train LAPO on `hops`, from scratch."""
+    """One training run. The defaults train LAPO on `hops`, from scratch.
+
+    Attributes:
+        task: A built-in name, or `module:Class`.
+        task_options: That task's options.
+        method: A built-in name, or `module:Class`.
+        method_options: That method's options.
+        judge: A built-in name, or `module:Class`.
+        judge_options: That judge's options.
+        seed: Of the model, the warm start, training and evaluation.
+        steps: Updates.
+        batch_size: Problems per update.
+        group_size: Rollouts per problem.
+        micro_batch_size: The most episodes in one gradient pass on a device; 0 leaves
+            it to the engine. It does not change the gradient.
+        epochs: Optimiser steps on each batch.
+        temperature: Of sampling and of the loss. There is no top-k or top-p.
+        checkpoint_every: The most updates between checkpoints.
+        checkpoint_minutes: After so long, the next update that ends is checkpointed.
+    """
 
     task: str = "hops"
     task_options: dict[str, Any] = dataclasses.field(default_factory=dict)

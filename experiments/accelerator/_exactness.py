@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -41,10 +42,11 @@ def against_the_reference() -> dict[str, Any]:
 
     In bfloat16 the engine may err twice as much as the padded pass does in bfloat16.
     """
-    exact = _errors(_SHAPE)
     narrow = dataclasses.replace(_SHAPE, dtype="bfloat16")
-    fast = _errors(dataclasses.replace(narrow, remat=True, fused_attention=True))
-    allowed = _errors(narrow, on_host=False)
+    fused = dataclasses.replace(narrow, remat=True, fused_attention=True)
+    with ThreadPoolExecutor() as pool:  # Nearly all of the time is compiling.
+        shapes = _SHAPE, fused, narrow
+        exact, fast, allowed = pool.map(_errors, shapes, (True, True, False))
     allowed["sampled"] = allowed["log_probs"]
     passed = max(exact.values()) < _FLOAT32_TOLERANCE
     passed &= all(error < 2 * allowed[name] for name, error in fast.items())
@@ -52,7 +54,7 @@ def against_the_reference() -> dict[str, Any]:
     return figures | {"passed": passed}
 
 
-def _errors(shape: TransformerConfig, on_host: bool = True) -> dict[str, float]:
+def _errors(shape: TransformerConfig, on_host: bool) -> dict[str, float]:
     """Of log-probabilities, the mean; of the gradient, relative to its norm."""
     model, plain = (Transformer(x, rngs=nnx.Rngs(0)) for x in (shape, _SHAPE))
     key = jax.random.key(0)
@@ -65,9 +67,12 @@ def _errors(shape: TransformerConfig, on_host: bool = True) -> dict[str, float]:
 
     def read(model: Transformer, on_host: bool) -> tuple[jax.Array, jax.Array]:
         learner = Learner(_TASK, objective, on_host=on_host)
-        given = *split_model(model), batch
-        gradient = ravel_pytree(learner.gradients(*given)[0])[0]
-        return learner.log_probs(*given)[0], gradient
+
+        def both(*given: Any) -> tuple[jax.Array, jax.Array]:
+            gradient = ravel_pytree(learner.gradients(*given)[0])[0]
+            return learner.log_probs(*given)[0], gradient
+
+        return (both if on_host else jax.jit(both))(*split_model(model), batch)
 
     (ours, gradient), (theirs, expected) = read(model, on_host), read(plain, False)
     acted = batch.episodes.action_mask

@@ -9,7 +9,6 @@ padded engine is that of an earlier commit, so this needs the git history.
 
 import functools
 import runpy
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -23,13 +22,9 @@ from experiments.benchmarks._timing import Work
 
 MODEL = flags.DEFINE_string("model", None, "A Hugging Face folder.", required=True)
 PADDED = "287f29e"
-# Today's task, for that engine to play.
-TASK_FILES = (
-    "credax/tasks/_qa/*.py",
-    "credax/tasks/_records.py",
-    "credax/tasks/_sheets.py",
-    "credax/models/_reply_ends.py",
-)
+# The same task, in a form that that engine can play.
+TASK = "3eb52ad"
+TASK_FILES = "tasks/_qa tasks/_records.py tasks/_sheets.py models/_reply_ends.py"
 
 
 def updating(model: str, method: str, source: str = "") -> Work:
@@ -48,12 +43,12 @@ def updating(model: str, method: str, source: str = "") -> Work:
 def main(_: list[str]) -> None:
     root = CONFIGS.parents[1]
     with tempfile.TemporaryDirectory() as source:
-        archive = subprocess.check_output(
-            ["git", "-C", root, "archive", PADDED, "credax"]
-        )
-        subprocess.run(["tar", "-xC", source], input=archive, check=True)
-        for file in (x for pattern in TASK_FILES for x in root.glob(pattern)):
-            shutil.copy(file, source / file.relative_to(root))
+        for commit, files in ((PADDED, "."), (TASK, TASK_FILES)):
+            paths = (f"credax/{file}" for file in files.split())
+            archive = subprocess.check_output(
+                ["git", "-C", root, "archive", commit, *paths]
+            )
+            subprocess.run(["tar", "-xC", source], input=archive, check=True)
         update = functools.partial(functools.partial, updating, MODEL.value)
         figures, rewards = race(
             {

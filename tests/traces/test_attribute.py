@@ -11,6 +11,7 @@ from credax.cli import main
 from credax.models import load_pretrained, save_pretrained
 from credax.tasks._text import chat_frame, encode_text
 from credax.traces import _model, attribute, estimate
+from credax.traces._readers import _files
 from credax.traces._shortening import common_cap, cut
 from credax.training import train
 from tests.support import (
@@ -383,3 +384,16 @@ def test_the_command_keeps_the_good_records_and_says_so(
             main([*command, flag])
         assert message in capsys.readouterr().err
     assert mine.read_text() == "<title>Mine</title>"
+
+
+def test_the_command_reads_a_log_once(tiny_checkpoint, tmp_path, monkeypatch):
+    log, opened = write_lines(tmp_path / "log.jsonl", [RECORD] * 2), []
+    read = _files.read_records
+    monkeypatch.setattr(
+        _files, "read_records", lambda path, **x: opened.append(path) or read(path, **x)
+    )
+    files = f"--output={tmp_path}/out.jsonl", f"--report={tmp_path}/out.html"
+    main(["attribute", log, f"--model={tiny_checkpoint}", *files])
+    assert (
+        len(opened) == 1 and "Tarn has a mill." in (tmp_path / "out.html").read_text()
+    )

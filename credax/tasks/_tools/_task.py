@@ -47,7 +47,9 @@ class Tools(Split, TextTask):
         reward: `reward(answer, record)`, which is called once, when an episode ends.
         train_files: Records with a `prompt`, and maybe an `answer` and `demonstration`.
         eval_files: Held-out records; by default some of `train_files`.
-        held_out_share: The chance of each prompt to be among those.
+        held_out_share: The chance of each prompt to be among those, raised if none
+            would be. 0 takes the tenth with the lowest digests. In those two cases
+            `eval` may refuse edited data.
         prepare: Makes those fields from a record, or returns None to drop it.
         can_fork: Whether forks and replays are sound: no call affects a later one.
         system_prompt: For prompts that have none.

@@ -30,7 +30,8 @@ class Skills(Task):
     The agent picks a tool, is told which one works, and rewrites its skill document,
     which has a token for each kind. It starts the next chore in a fresh context, with
     only the document. One that cannot be parsed leaves the old one in place. A solved
-    chore pays 1, and success is the share that were solved.
+    chore pays 1, and success is the share that were solved. Unlike in SkillRise's
+    paper, the chores are not ordered from easy to hard.
 
     Attributes:
         length: The chores in a sequence.

@@ -7,12 +7,30 @@ import numpy as np
 import pytest
 
 import credax
-from credax.methods import GRPO, LAPO, RLOO, ShapleyTurns
+from credax import methods
+from credax.methods import (
+    GRPO,
+    IGPO,
+    LAPO,
+    RLOO,
+    GiGPO,
+    ShapleyTurns,
+)
 from credax.rollout import Policy, Probes, demonstrate
 from credax.tasks import Hops
+from tests.methods.support import (
+    POLICY,
+    TASK,
+    assign,
+    close,
+    each,
+    listed_credit,
+    listed_episodes,
+    turn_words,
+)
 from tests.support import Relay, slow_score, small_qa, tiny_model
 
-KEY = jax.random.key(3)
+CASE_KEY = jax.random.key(3)
 
 
 class Case:
@@ -25,7 +43,7 @@ class Case:
     def credit(self, method):
         def run(model):
             probes = Probes(Policy(model), self.task, jnp.arange(1), group_size=2)
-            return method.credit(KEY, None, probes, self.episodes), probes.tokens
+            return method.credit(CASE_KEY, None, probes, self.episodes), probes.tokens
 
         return (jax.jit(run) if self.task.jittable else run)(self.model)
 
@@ -68,7 +86,7 @@ def case(request, tokenizer):
             jnp.arange(12),
             (3, 4),
         )
-    episodes = demonstrate(KEY, task, problems)
+    episodes = demonstrate(CASE_KEY, task, problems)
     return Case(task, jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), episodes))
 
 
@@ -139,9 +157,9 @@ def test_the_probe_counts_only_what_it_reads(case):
 )
 def test_baselines_count_each_episode_once_with_all_its_rewards(case, method, rule):
     mask = case.episodes.turn_mask
-    reward = jnp.where(mask, jax.random.normal(KEY, mask.shape), 99)
+    reward = jnp.where(mask, jax.random.normal(CASE_KEY, mask.shape), 99)
     episodes = dataclasses.replace(case.episodes, reward=reward)
-    credit = method.credit(KEY, None, None, episodes)
+    credit = method.credit(CASE_KEY, None, None, episodes)
     by_episode = rule(np.sum(reward, -1, where=mask))[..., None]
     np.testing.assert_allclose(credit.turn_credit, mask * by_episode, atol=1e-5)
     np.testing.assert_allclose(
@@ -161,3 +179,65 @@ def test_a_task_that_does_not_fit_is_refused():
         ValueError, match="at most 10 turns, but the task has 21; use lapo"
     ):
         ShapleyTurns().check(Hops(max_searches=20))
+
+
+def test_gigpo_groups_the_turns_that_follow_the_same_observation():
+    played = jax.device_get(listed_episodes())
+    seen = [
+        [
+            str(e.tokens[e.token_mask & ~e.action_mask & (e.turn == t - 1)])
+            for t in range(3)
+        ]
+        for group in played
+        for e in group
+    ]
+    states = credax.bridge.number_states(seen).reshape(4, 8, 3)
+    assert len(np.unique(states[played.turn_mask])) > 6
+    expected = credax.gigpo_advantages(
+        played.reward, states, played.turn_mask, weight=2
+    )
+    close(listed_credit(GiGPO(weight=2))[0].turn_credit, expected)
+
+
+def test_igpo_is_fed_the_forward_gains():
+    forward = listed_credit(LAPO(direction="forward"))[0].evidence["gain"]
+    played, result = listed_episodes(), listed_credit(IGPO(kind="log_prob"))[0]
+    close(np.where(played.info["eligible"], result.evidence["gain"], 0), forward)
+    close(
+        result.turn_credit,
+        credax.igpo_advantages(played.returns, forward, played.turn_mask),
+    )
+
+
+def test_taspo_scores_each_action_after_another_successs_hint(episodes):
+    episodes = episodes[:3]
+    credit, tokens = assign(methods.TASPO(), episodes)
+    shifts, read = np.full(episodes.turn_mask.shape, np.nan), 0
+    returns, turns = np.asarray(episodes.returns), episodes.turn_mask.sum(-1).tolist()
+    for (group, own), episode in each(episodes):
+        others = [i for i in range(8) if i != own and returns[group, i]]
+        if not others or returns[group].all():
+            continue
+        guide = jax.device_get(
+            episodes[group, min(others, key=turns[group].__getitem__)]
+        )
+        kept = guide.info["useful"] | guide.info["answered"]
+        words = ["hint"] + [w[1] for w, k in zip(turn_words(guide), kept) if k]  # noqa: B905
+        hint, ids = list(map(TASK.vocabulary.index, words)), episode.tokens[0].tolist()
+        read += len(hint) + episode.token_mask.sum()
+        for turn in range(turns[group][own]):
+            before, action = ids[: 3 + 5 * turn], ids[3 + 5 * turn :][:2]
+            scores = [slow_score(POLICY.model, x + before, action) for x in (hint, [])]
+            shifts[group, own, turn] = (scores[0] - scores[1]) / 2
+    assert np.nanmax(np.abs(shifts)) > 0.01 and tokens == {"rescore": read}
+    np.testing.assert_allclose(
+        credit.evidence["shift"], np.nan_to_num(shifts), atol=1e-4
+    )
+    expected = credax.taspo_advantages(returns, shifts, episodes.turn_mask)
+    np.testing.assert_allclose(credit.turn_credit, expected, atol=1e-3)
+
+    by_token, _ = assign(methods.TASPO(per_token=True), episodes)
+    assert np.abs(by_token.advantages - credit.advantages).max() > 0.01
+    np.testing.assert_allclose(
+        by_token.advantages.sum(-1), credit.advantages.sum(-1), atol=1e-4
+    )
