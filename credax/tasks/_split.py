@@ -14,9 +14,7 @@ T = TypeVar("T")
 class Split(Task):
     """In the held-out task, `_training` is the task that it was made from."""
 
-    _training: Any = dataclasses.field(
-        default=None, repr=False, metadata={"internal": True}
-    )
+    _training: Any = dataclasses.field(default=None, metadata={"internal": True})
 
     @functools.cached_property
     def held_out(self) -> Self:

@@ -12,6 +12,7 @@ from credax.methods import Evaluation
 from credax.rollout import Policy, Probes, generator_for
 from credax.training._experiment import Experiment, Stream
 from credax.training._memory import evaluated_together
+from credax.training._stages import compiled
 from credax.training._update._objectives import Metrics, episode_metrics
 
 
@@ -28,13 +29,13 @@ def make_evaluator(
     batches = -(-episodes // config.batch_size)
     size = -(-episodes // batches)
     on_host, together = experiment.on_host, evaluated_together(experiment.config)
+    method = experiment.method if isinstance(experiment.method, Evaluation) else None
 
     def measure(policy: Policy, key: jax.Array, problems: jax.Array) -> Metrics:
         policy = dataclasses.replace(policy, temperature=config.temperature)
         generator = generator_for(task, together, on_host=on_host)
         probes = Probes(policy, task, problems, group_size=1, generator=generator)
-        method = experiment.method
-        if isinstance(method, Evaluation) and (own := method.evaluate(key, probes)):
+        if method and (own := method.evaluate(key, probes)):
             return own
         played = probes.play(key)
         metrics, names = episode_metrics(played), task.role_names
@@ -45,13 +46,13 @@ def make_evaluator(
                 metrics[f"adds/{name}"] = played.returns - without[..., role]
         return metrics
 
-    compiled = measure if on_host else jax.jit(measure)
+    run = measure if on_host else compiled(measure, config, task, method)
 
     def evaluate(
         policy: Policy, seeded: Experiment = experiment
     ) -> dict[str, np.ndarray]:
         results = [
-            whole(compiled(policy, *seeded.inputs(Stream.EVAL, task, batch, size)))
+            whole(run(policy, *seeded.inputs(Stream.EVAL, task, batch, size)))
             for batch in range(batches)
         ]
         return jax.tree.map(

@@ -26,6 +26,7 @@ from credax.training._update._trainer import Trainer
 from tests.support import (
     QA_OPTIONS,
     BestAndWorst,
+    Poisoned,
     Relay,
     small_config,
     small_qa,
@@ -226,3 +227,16 @@ def test_each_pass_over_a_pool_asks_every_problem_once(tiny_checkpoint):
         experiment.problems(Stream.TRAIN, experiment.task, 3 * i, 3) for i in range(10)
     ]
     assert {tuple(epoch) for epoch in np.reshape(order, (-1, 2))} == {(0, 1), (1, 0)}
+
+
+def test_runs_share_their_stages_unless_something_may_differ():
+    def stage(method=None, task=None, **changes):
+        return Trainer(
+            small_config(**changes), task or Hops(), method or GRPO()
+        )._stages[1]
+
+    assert stage() is stage(seed=1, steps=9)
+    assert stage() is not stage(loss={"kl_weight": 0})
+    assert stage() is not stage(GRPO(ddof=0))
+    assert stage() is not stage(task=Hops().held_out)
+    assert stage(Poisoned()) is not stage(Poisoned())

@@ -30,8 +30,9 @@ from credax.models import (
 )
 from credax.rollout import Generator, Policy, Probes, generator_for, policy_of
 from credax.tasks import Task
-from credax.training._config import Config
+from credax.training._config import Config, EvalConfig, WarmStartConfig
 from credax.training._defaults import with_rates
+from credax.training._stages import compiled
 from credax.training._update._batches import Batch
 from credax.training._update._learner import Learner
 from credax.training._update._objectives import (
@@ -54,6 +55,13 @@ from credax.trajectory import Trajectory
 
 # What the loss runs is counted too, but it is no part of a method's cost in evidence.
 _LOSS_TOKENS = ("tokens/learn", "tokens/reference")
+_OUTSIDE_STAGES: Any = {
+    "seed": 0,
+    "steps": 0,
+    "checkpoint_every": 1,
+    "eval": EvalConfig(),
+    "warm_start": WarmStartConfig(steps=0),
+}
 
 
 class Collected(NamedTuple):
@@ -105,9 +113,9 @@ class Trainer:
         config = dataclasses.replace(
             with_rates(config), loss=config.loss.settled(method.paper_loss)
         )
-        self._before_change = before_change
         self.config, self.task, self.method, self.judge = config, task, method, judge
         self.on_host = on_host or not task.jittable
+        self._before_change = before_change if self.on_host else lambda: None
         self.optimizer = Optimizer(
             config.optimizer, isinstance(method, GradientEstimate)
         )
@@ -121,7 +129,12 @@ class Trainer:
             on_host=self.on_host,
         )
         stages: list[Any] = [self.collect, self.assign, self._learn]
-        self._stages = stages if self.on_host else [jax.jit(s) for s in stages]
+        read = dataclasses.replace(config, **_OUTSIDE_STAGES)
+        self._stages = (
+            stages
+            if self.on_host
+            else [compiled(stage, read, task, method, judge) for stage in stages]
+        )
 
     def init(self, key: jax.Array, backbone: Backbone, params: Params) -> TrainState:
         """The state takes `params` over; all else in it is a copy."""

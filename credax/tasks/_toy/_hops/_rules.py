@@ -59,9 +59,7 @@ class Rules:
     shortcut_rate: float = 0.0
     unanswerable_rate: float = 0.0
 
-    _phase: str = dataclasses.field(
-        default="training", repr=False, metadata={"internal": True}
-    )
+    _phase: str = dataclasses.field(default="training", metadata={"internal": True})
 
     def __post_init__(self) -> None:
         check_fields(
