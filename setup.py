@@ -42,6 +42,7 @@ setup(
     ],
     extras_require={
         "cuda": ["jax[cuda12]"],
+        "textworld-express": ["textworld-express>=1.1"],
         "gs": ["gcsfs"],
         "s3": ["s3fs"],
         "tpu": ["jax[tpu]"],
@@ -67,6 +68,7 @@ setup(
             "ruff",
             "setuptools>=77",
             "tensorboard",
+            "textworld-express>=1.1",
             "torch==2.13.0",
             # Peers, for tests and benchmarks.
             "scikit-learn",

@@ -51,6 +51,11 @@ def keep_only(ids: jax.Array, mask: jax.Array) -> Tokens:
     return Tokens(jnp.take_along_axis(ids, order, -1), mask.sum(-1))
 
 
+def is_listed(legal: Any) -> bool:
+    """Whether a limit on actions lists them whole, or else masks their tokens."""
+    return legal is not None and legal.dtype != bool
+
+
 def join(*parts: Tokens) -> Tokens:
     """One after another, without their padding."""
     ids = jnp.concatenate([part.ids for part in parts], -1)
@@ -82,7 +87,8 @@ class Trajectory:
         reset_key: The key given to `reset`; one group shares one, `[...]`.
         rollout_key: The source of all later randomness, `[...]`.
         legal: The tokens that each place of each action was limited to,
-            `[..., T, A, V]`, or None where the task sets no limit.
+            `[..., T, A, V]`, or the actions that each turn was, `[..., T, K, A]`; None
+            where the task sets no limit.
     """
 
     tokens: jax.Array

@@ -56,6 +56,8 @@ def with_names(options: Any, file: Path | str = _NO_FILE) -> Any:
 
 def _own_name(function: Function) -> str | None:
     scope = getattr(inspect.unwrap(function), "__globals__", {})
+    if isinstance(function, type):
+        scope = getattr(sys.modules.get(function.__module__), "__dict__", {})
     if scope.get(name := getattr(function, "__name__", "")) is not function:
         return None
     module, file = scope.get("__name__"), scope.get("__file__", "")

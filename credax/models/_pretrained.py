@@ -103,6 +103,8 @@ def load_tokenizer(name_or_folder: str | os.PathLike[str]) -> Tokenizer | None:
         raise InputError(f"cannot read the tokenizer in {folder}: {error}") from error
     # Tasks and exports are given the tokenizer alone.
     tokenizer.generation_config = read_generation_config(folder)
+    if positions := read_json(folder / "config.json").get("max_position_embeddings"):
+        tokenizer.max_positions = positions
     return tokenizer
 
 

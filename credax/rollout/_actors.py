@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from credax._core.devices import whole
-from credax.models import Cache, Engine, catch_up, empty_cache, sample
+from credax.models import Cache, Engine, catch_up, empty_cache, sample, sample_choices
 from credax.rollout._policy import Policy
 from credax.tasks import HasDemonstrations, Task
-from credax.trajectory import Tokens
+from credax.trajectory import Tokens, is_listed
 
 _MAX_CHUNK = 32
 
@@ -123,15 +123,21 @@ class EngineActor(NamedTuple):
         for model, own in self.policy._readers(spec.roles):
             if not len(rows := np.flatnonzero(active & np.isin(context, own))):
                 continue
-            written, scores = self.engine.sample(
-                keys[rows],
-                model,
-                [ids[row, : length[row]] for row in rows],
-                np.minimum(spec.max_length - length[rows], spec.max_action_tokens),
-                temperature=self.policy.temperature,
-                stop=spec.stop,
-                legal=None if legal is None else legal[rows],
+            contexts = [ids[row, : length[row]] for row in rows]
+            limits = np.minimum(spec.max_length - length[rows], spec.max_action_tokens)
+            given, temperature = (
+                (keys[rows], model, contexts, limits),
+                self.policy.temperature,
             )
+            own_legal = None if legal is None else legal[rows]
+            if is_listed(own_legal):
+                written, scores = sample_choices(
+                    self.engine, *given, legal[rows], temperature
+                )
+            else:
+                written, scores = self.engine.sample(
+                    *given, temperature=temperature, stop=spec.stop, legal=own_legal
+                )
             used = rows, slice(scores.shape[1])
             action.ids[used], action.length[rows], log_prob[used] = *written, scores
         return None, jax.tree.map(jnp.asarray, action), jnp.asarray(log_prob)

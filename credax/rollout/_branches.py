@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from credax._core.checks import InputError
+from credax._core.devices import whole
 from credax.rollout._actors import Actor, Demonstrator, PolicyActor
 from credax.rollout._generators import Generator, Pooled
 from credax.rollout._play import Edits, Script, Start, play_and_remember, play_episodes
 from credax.rollout._policy import Policy
-from credax.tasks import Task, check_needs
+from credax.tasks import Task, check_needs, name_of
 from credax.trajectory import Tokens, Trajectory
 
 
@@ -125,6 +126,12 @@ def _branch(
             read = jnp.int32(0)
         else:
             branches, read = generator.play(policy, task, start, script)
+        if not _repeats(episodes, branches, turns):
+            raise InputError(
+                f"{name_of(task)} did not repeat an episode from its seed and "
+                "actions, so it cannot be forked or replayed; draw all its randomness "
+                "from the seed"
+            )
         return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), branches), read
 
     actor = Demonstrator(task) if policy is None else PolicyActor(policy, task)
@@ -155,6 +162,19 @@ def _branch(
     branches, read = (result[places] for result in results)
     shared = sum(cache.length.sum() for cache in caches) if team else 0
     return branches, read.sum(where=played) + shared
+
+
+@jax.jit
+def _repeats(episodes: Trajectory, branches: Trajectory, turns: jax.Array) -> jax.Array:
+    """Whether each branch saw and earned what its episode did, in so many `turns`."""
+    source = episodes[jnp.arange(len(turns)) // (len(turns) // len(episodes))]
+    tokens = [
+        jnp.where(x.token_mask & (x.turn < turns[:, None, None]), x.tokens, -1)
+        for x in (source, branches)
+    ]
+    repeated = jnp.arange(source.reward.shape[-1]) < turns[:, None]
+    paid = jnp.isclose(source.reward, branches.reward, equal_nan=True)
+    return whole((tokens[0] == tokens[1]).all() & paid.all(where=repeated))
 
 
 @jax.jit

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from credax._core.checks import InputError
-from credax.models import Backbone, Params, Transformer, own_copies, pick
-from credax.trajectory import PER_TOKEN, Trajectory
+from credax.models import Backbone, Params, Transformer, next_choices, own_copies, pick
+from credax.trajectory import PER_TOKEN, Trajectory, is_listed
 
 
 class ActionScores(NamedTuple):
@@ -57,7 +57,7 @@ class Policy:
         Returns:
             The `log_prob` and `entropy` of each action token, `[..., C, L]` each.
         """
-        legal = trajectory.legal
+        legal = by_place(trajectory)
         legal = None if legal is None else _legal_by_token(trajectory, legal)
         if not self.own:
             return self._score(self.model, trajectory, legal, max_actions)
@@ -105,6 +105,11 @@ class Policy:
         places = jnp.argsort(~acted, axis=-1, stable=True)[:, :max_actions]
         if legal is not None:
             legal = legal.reshape(*tokens.shape, -1)[rows, places]
+            if is_listed(legal):
+                blank = jnp.zeros((*places.shape, model.config.vocab_size + 1), bool)
+                legal = jnp.put_along_axis(blank, legal, True, -1, inplace=False)[
+                    ..., :-1
+                ]
         log_probs = model.log_probs(
             model.encode(tokens, real)[rows, places - 1],
             temperature=self.temperature or 1.0,
@@ -126,6 +131,13 @@ class Policy:
 def policy_of(backbone: Backbone, params: Params, temperature: float = 1.0) -> Policy:
     own = {role: backbone.model(x) for role, x in own_copies(params).items()}
     return Policy(backbone.model(params), temperature, own)
+
+
+def by_place(trajectory: Trajectory) -> jax.Array | None:
+    """The limit at each place of each action: `[..., T, A, V]`, or `K` open tokens."""
+    if (legal := trajectory.legal) is None or not is_listed(legal):
+        return legal
+    return next_choices(legal, trajectory.actions(legal.shape[-1])[0].ids)
 
 
 def _legal_by_token(trajectory: Trajectory, legal: jax.Array) -> jax.Array:

@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from credax._core.devices import whole
-from credax.models import Queries
-from credax.trajectory import Trajectory
+from credax.models import Queries, as_mask, is_forced
+from credax.rollout._policy import by_place
+from credax.trajectory import Trajectory, is_listed
 
 
 class Actions(NamedTuple):
@@ -16,20 +17,24 @@ class Actions(NamedTuple):
     tokens: np.ndarray  # `[N, C, L]`
     wanted: np.ndarray  # `[N, C, L]`
     length: np.ndarray  # How much of each context they follow, `[N, C]`.
-    legal: np.ndarray | None  # `[N, T * A, V]`
+    legal: np.ndarray | None  # `[N, T * A, V]`, or the open tokens, `[N, T * A, K]`.
     legal_index: np.ndarray | None  # Of each token in `legal`, `[N, C, L]`.
+    vocab_size: int
 
     @classmethod
-    def of(cls, episodes: Trajectory, wanted: jax.Array) -> Self:
-        legal, index = episodes.legal, None
+    def of(cls, episodes: Trajectory, wanted: jax.Array, vocab_size: int) -> Self:
+        legal, index = by_place(episodes), None
         if legal is not None:
             index = episodes._action_index(legal.shape[-2])
             legal = legal.reshape(len(legal), -1, legal.shape[-1])
         tokens, chosen, *limits = jax.device_get(
             whole((episodes.tokens, wanted, legal, index))
         )
+        if is_listed(limits[0]):  # A token with one value has a log-probability of 0.
+            forced = is_forced(limits[0])[:, None]
+            chosen = chosen & ~np.take_along_axis(forced, limits[1], -1)
         length = np.where(chosen, np.arange(chosen.shape[-1]), 0).max(-1)
-        return cls(tokens, chosen, length, *limits)
+        return cls(tokens, chosen, length, limits[0], limits[1], vocab_size)
 
     def asked(
         self, episodes: np.ndarray, contexts: np.ndarray
@@ -45,4 +50,5 @@ class Actions(NamedTuple):
         where, legal = (episode[row], context[row], place), None
         if self.legal is not None and self.legal_index is not None:
             legal = self.legal[episode[row], self.legal_index[where]]
+            legal = as_mask(legal, self.vocab_size) if is_listed(legal) else legal
         return sequences, Queries(row, place - 1, self.tokens[where], legal), where

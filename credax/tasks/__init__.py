@@ -1,7 +1,10 @@
 """Environments, data readers, retrieval and answer scoring."""
 
+from credax.tasks._env._task import Env
+from credax.tasks._env._textworld_express import TextWorldExpress
 from credax.tasks._inspection import check_info, check_needs, name_of, turn_text
 from credax.tasks._protocols import (
+    Closes,
     FromFiles,
     Gold,
     HasDemonstrations,
@@ -56,6 +59,7 @@ __all__ = [
     "Answers",
     "Chains",
     "Crew",
+    "Env",
     "Fact",
     "Gold",
     "HasDemonstrations",
@@ -79,6 +83,7 @@ __all__ = [
     "Task",
     "Team",
     "TextTask",
+    "TextWorldExpress",
     "ThinkerSolver",
     "Tools",
     "Turn",

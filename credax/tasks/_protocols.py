@@ -55,6 +55,12 @@ class Remote(Protocol):
 
 
 @runtime_checkable
+class Closes(Protocol):
+    def close(self) -> None:
+        """Gives back what it holds. It may be played again afterwards."""
+
+
+@runtime_checkable
 class FromFiles(Protocol):
     @property
     def prompt_lengths(self) -> list[tuple[int, str]]:

@@ -62,7 +62,8 @@ class Step:
         info: Facts about the turn, with the same keys at every step. Those that are
             scalars are logged, summed over each episode.
         legal: Limits each place of the next action to the True tokens of `[A, V]`.
-            Either always or never given.
+            On the host it may list whole actions instead, as `[K, A]` ids padded with
+            -1, of which none begins another. Either always or never given.
     """
 
     state: Any

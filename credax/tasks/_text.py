@@ -14,6 +14,7 @@ from credax._core.processes import once
 from credax.models import Tokenizer, end_ids
 from credax.tasks._recording import Recording
 from credax.tasks._task import Task
+from credax.trajectory import Tokens
 
 _PLACEHOLDER = "CREDAX-USER-MESSAGE"
 _OPEN_THOUGHT = re.compile(r"<([\w:]*think\w*)>\s*\Z")
@@ -58,9 +59,8 @@ class TextTask(Task):
                 i: jax.tree.map(lambda leaf, i=i: leaf[i], on_host)
                 for i in chosen or [0]
             }
-            if function == self.step:
-                self._prefetch(list(calls.values()))
-            results = {i: function(*call) for i, call in calls.items()}
+            answers = self._map(function, list(calls.values()))
+            results = dict(zip(calls, answers, strict=True))
             filler = next(iter(results.values()))
             rows = [results.get(i, filler) for i in everyone]
             return jax.tree.map(lambda *leaves: np.stack(leaves), *rows)
@@ -74,6 +74,18 @@ class TextTask(Task):
     @functools.cached_property
     def _recording(self) -> Recording:
         return Recording()
+
+    def _map(self, function: Callable[..., Any], calls: list[Any]) -> list[Any]:
+        if function == self.step:
+            self._prefetch(calls)
+        return [function(*call) for call in calls]
+
+    def _into(self, context: int, ids: list[int], width: int) -> Tokens:
+        """An observation that only one context hears."""
+        rows = [ids if i == context else [] for i in range(len(self.spec.roles))]
+        return Tokens(
+            *map(np.stack, zip(*(Tokens.of(r, width) for r in rows), strict=True))
+        )
 
     def _prefetch(self, steps: list[tuple[Any, ...]]) -> None:
         """Sees a batch's steps before they run, to do their slow part at once."""
@@ -95,24 +107,32 @@ def encode_chat(
 def chat_frame(tokenizer: Tokenizer, *, follow_up: bool = False) -> list[list[int]]:
     """The ids on either side of a user's message: the first, or one after a reply."""
     if tokenizer.chat_template:
-        return _frame(tokenizer, str(tokenizer.chat_template), follow_up, thinking=True)
+        roles = ("user", "assistant", "user") if follow_up else ("user",)
+        return _frame(tokenizer, str(tokenizer.chat_template), roles, True)[-2:]
     newline, start = encode_text(tokenizer, "\n"), tokenizer.bos_token_id
     return [newline if follow_up else [] if start is None else [start], newline]
+
+
+def system_frame(tokenizer: Tokenizer, system: str) -> list[list[int]]:
+    """As `chat_frame`, after a system message."""
+    start, between, after = _frame(
+        tokenizer, str(tokenizer.chat_template), ("system", "user"), True
+    )
+    return [start + encode_text(tokenizer, system) + between, after]
 
 
 def answering_frame(tokenizer: Tokenizer) -> list[list[int]]:
     """As `chat_frame`, but what comes next is the answer and never a thought."""
     if not tokenizer.chat_template:
         return chat_frame(tokenizer)
-    return _frame(tokenizer, str(tokenizer.chat_template), False, thinking=False)
+    return _frame(tokenizer, str(tokenizer.chat_template), ("user",), False)[-2:]
 
 
 @functools.lru_cache(maxsize=8)
 def _frame(
-    tokenizer: Tokenizer, template: str, follow_up: bool, thinking: bool
+    tokenizer: Tokenizer, template: str, roles: tuple[str, ...], thinking: bool
 ) -> list[list[int]]:
-    """`template` only keys the cache."""
-    roles = ("user", "assistant", "user") if follow_up else ("user",)
+    """The ids around each role's message. `template` only keys the cache."""
     text = tokenizer.apply_chat_template(
         [{"role": role, "content": _PLACEHOLDER} for role in roles],
         add_generation_prompt=True,
@@ -121,5 +141,5 @@ def _frame(
     )
     if not thinking and (opened := _OPEN_THOUGHT.search(text)):
         text += f"</{opened[1]}>\n\n"
-    parts = text.split(_PLACEHOLDER)[-2:]
+    parts = text.split(_PLACEHOLDER)
     return [tokenizer.encode(part, add_special_tokens=False) for part in parts]

@@ -1,9 +1,11 @@
 """Turns the names in a config into a task, a method, a judge and a model."""
 
+import contextlib
 import copy
 import dataclasses
 import enum
 import functools
+from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -39,7 +41,9 @@ from credax.models import (
 from credax.tasks import (
     QA,
     Chains,
+    Closes,
     Crew,
+    Env,
     FromFiles,
     Hops,
     MathTeam,
@@ -65,6 +69,7 @@ TASKS: dict[str, type[Task]] = {
     "hops": Hops,
     "qa": QA,
     "tools": Tools,
+    "env": Env,
     "crew": Crew,
     "qa_team": QATeam,
     "math_team": MathTeam,
@@ -267,6 +272,15 @@ class Experiment:
         # A token task's judge is compiled into the update of every process.
         with jax.set_mesh(None) if self.task.jittable else on_mesh(self.config.mesh):
             once(connect)
+
+    @contextlib.contextmanager
+    def playing(self) -> Iterator[None]:
+        """Closes the task at the end."""
+        try:
+            yield
+        finally:
+            if isinstance(self.task, Closes):
+                self.task.close()
 
     def with_default_options(self) -> Config:
         return dataclasses.replace(

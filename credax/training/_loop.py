@@ -65,6 +65,7 @@ def train(
     with on_mesh(config.mesh), contextlib.ExitStack() as held:
         cache = cache_folder(cache_dir, config.warm_start)
         keep_compiled_programs(cache)
+        held.enter_context(experiment.playing())
         experiment.connect()
         backbone, params = experiment.load_model()
         held.enter_context(folder.opened(cache, to_write=True))

@@ -77,7 +77,7 @@ class Run:
     def evaluate(self) -> dict[str, np.ndarray]:
         """Plays the held-out episodes of `config.eval`, giving each one's metrics."""
         self._check_held_out()
-        with on_mesh(self.config.mesh):
+        with on_mesh(self.config.mesh), self._experiment.playing():
             return make_evaluator(self._experiment)(self.policy)
 
     def explain(self, problems: int = 1) -> tuple[Trajectory, Credit]:
@@ -108,7 +108,7 @@ class Run:
                 credit, metrics=credit.metrics | counts
             )
 
-        with on_mesh(self.config.mesh):
+        with on_mesh(self.config.mesh), experiment.playing():
             # What `Method.prepare` added belongs to the training task.
             blank = init_method(experiment.key(Stream.METHOD), self.method, self.policy)
             state = with_frozen(part_of(self._method_state, blank), self._frozen)

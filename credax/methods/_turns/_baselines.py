@@ -145,7 +145,9 @@ class MTGRPO(Method):
 
 
 def _observation_ids(trajectory: Trajectory) -> jax.Array:
-    """Hashes what each turn's context was told since its last action, `[B, G, T]`."""
+    """The task's ids, or a hash of what a context was told since its last action."""
+    if "state_id" in trajectory.info:
+        return trajectory.info["state_id"][..., 0]
     acted, index = trajectory.action_mask, jnp.arange(trajectory.tokens.shape[-1])
     last_action = jax.lax.cummax(jnp.where(acted, index, -1), axis=acted.ndim - 1)
 

@@ -275,13 +275,6 @@ class Tools(Split, TextTask):
         system = [{"role": "system", "content": self.system_prompt}] if lacking else []
         return system + example.prompt
 
-    def _into(self, context: int, ids: list[int], width: int) -> Tokens:
-        """An observation that only one context hears."""
-        rows = [ids if i == context else [] for i in range(len(self.spec.roles))]
-        return Tokens(
-            *map(np.stack, zip(*(Tokens.of(r, width) for r in rows), strict=True))
-        )
-
     @shared
     def _widths(self) -> tuple[int, int]:
         """Of the longest prompt, and of the longest observation that is appended."""

@@ -1,0 +1,1 @@
+"""Any environment with `reset` and `step`, and some that are ready to run."""

@@ -1,0 +1,70 @@
+"""TextWorldExpress's games (Jansen and Côté, 2023), all in one JVM."""
+
+import functools
+import json
+import shutil
+import threading
+from typing import Any
+
+from credax._core.checks import InputError, check_choice
+from credax._core.environment import import_extra
+
+_STARTING = threading.Lock()
+
+
+class TextWorldExpress:
+    """It needs `credax[textworld-express]` and Java.
+
+    Args:
+        game: Such as `twc`, `coin` or `cookingworld`.
+        fold: `train`, `dev` or `test`. They have different objects.
+        **parameters: The game's own, such as `numLocations=1`.
+    """
+
+    reusable = True
+
+    def __init__(self, game: str = "twc", fold: str = "train", **parameters: int):
+        check_choice("fold", fold, ("train", "dev", "test"))
+        with _STARTING:
+            runtime = _launched()._gateway.jvm.textworldexpress.runtime
+        self._server, self._fold = runtime.PythonInterface(), fold
+        listed = ",".join(f"{name}={value}" for name, value in parameters.items())
+        if refusal := self._server.load(game, listed):
+            raise ValueError(refusal)
+
+    def reset(self, seed: int) -> tuple[str, dict[str, Any]]:
+        state = json.loads(self._server.generateNewGameJSON(seed, self._fold, False))
+        self._seed, self._score, self._plan = seed, 0.0, None
+        return (
+            f"{self._server.getTaskDescription()}\n{state['observation'].strip()}",
+            _info(state),
+        )
+
+    def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
+        state = json.loads(self._server.stepJSON(action))
+        reward, self._score = state["score"] - self._score, state["score"]
+        done = state["tasksuccess"] or state["taskfailure"]
+        return state["observation"].strip(), reward, done, False, _info(state)
+
+    def expert_action(self) -> str:
+        """The gold path's next action, if the expert has played from the start."""
+        if self._plan is None:
+            self._server.generateNewGameJSON(self._seed, self._fold, True)
+            self._plan = list(self._server.getGoldActionSequence())
+        return self._plan.pop(0) if self._plan else "look around"
+
+
+def _info(state: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "admissible_actions": sorted(state["validActions"]),
+        "success": state["tasksuccess"],
+        "state": state["look"] + state["inventory"],
+    }
+
+
+@functools.cache
+def _launched() -> Any:
+    package = import_extra("textworld_express", "textworld-express")
+    if not shutil.which("java"):
+        raise InputError("TextWorldExpress needs Java; install a JRE")
+    return package.TextWorldExpressEnv()

@@ -1,0 +1,345 @@
+import dataclasses
+import json
+import random
+import re
+import shutil
+import threading
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.flatten_util import ravel_pytree
+
+from credax.cli import main
+from credax.models import split_model
+from credax.rollout import Policy, Probes, demonstrate, play
+from credax.tasks import Env, TextWorldExpress, turn_text
+from credax.training import load_run, train
+from credax.training._update._batches import Batch
+from credax.training._update._learner import Learner
+from credax.training._update._objectives import imitation_loss
+from tests.support import (
+    ROOT,
+    SMOL,
+    skip_outside_ci,
+    small_config,
+    tiny_model,
+    write_lines,
+)
+
+KEY = jax.random.key(0)
+MOVES = ["go left", "go right", "go right twice", "wait"]
+
+
+class Corridor:
+    """Pays each step to the right, and ends three places on."""
+
+    made = None
+
+    def __init__(self):
+        self.steps, self.closed = [], False
+        if self.made is not None:
+            self.made.append(self)
+
+    def reset(self, seed):
+        self.seed, self.place = seed, 0
+        return f"Hall {seed % 7}.", {"admissible_actions": MOVES}
+
+    def step(self, action):
+        self.steps.append(action)
+        moved = {"go right": 1, "go right twice": 2}.get(action, 0)
+        self.place += moved
+        info = {"admissible_actions": MOVES, "won": self.place > 2, "useful": moved > 0}
+        return self.describe(), moved / 2, self.place > 2, False, info
+
+    def describe(self):
+        return f"At {self.place}."
+
+    def expert_action(self):
+        return "go right"
+
+    def close(self):
+        self.closed = True
+
+
+class Draughty(Corridor):
+    def describe(self):
+        time.sleep(0.001)
+        return f"Wind {random.randrange(1000)}."
+
+
+class Unseeded(Corridor):
+    def describe(self):
+        return f"Wind {random.SystemRandom().randrange(10**6)}."
+
+
+@pytest.fixture
+def made(monkeypatch):
+    monkeypatch.setattr(Corridor, "made", [])
+    return Corridor.made
+
+
+@pytest.fixture(scope="module")
+def policy(tokenizer):
+    return Policy(tiny_model(len(tokenizer)))
+
+
+def corridor(tokenizer, **changes):
+    options = {"max_turns": 4, "max_action_tokens": 16, "observation_tokens": 16}
+    return Env(tokenizer=tokenizer, **{"make": Corridor} | options | changes)
+
+
+def text_of(task, episode, context=0):
+    return task.decode(episode.tokens[context][episode.token_mask[context]].tolist())
+
+
+def test_a_chat_is_what_the_template_writes(tokenizer, made):
+    task = corridor(tokenizer, system_prompt="Walk.", facts=("useful",))
+    episode = demonstrate(KEY, task, jnp.arange(1))[0, 0]
+    said = [
+        f"Hall {made[0].seed % 7}.",
+        "go right",
+        "At 1.",
+        "go right",
+        "At 2.",
+        "go right",
+    ]
+    messages = [{"role": "system", "content": "Walk."}] + [
+        {"role": ("user", "assistant")[i % 2], "content": x} for i, x in enumerate(said)
+    ]
+    expected = tokenizer.apply_chat_template(messages, tokenize=False)
+    assert text_of(task, episode) == expected.removesuffix("\n")
+    assert episode.reward.tolist() == [0.5, 0.5, 0.5, 0] and not episode.truncated
+    assert episode.info["success"].tolist() == [0, 0, 1, 0]
+    assert episode.info["useful"].tolist() == [1, 1, 1, 0]
+
+
+def test_only_the_last_turns_are_kept(tokenizer, made):
+    task = corridor(tokenizer, protocol="lines", keep_turns=1)
+    episode = demonstrate(KEY, task, jnp.arange(1))[0, 0]
+    expected = f"Hall {made[0].seed % 7}.\n> go right\nAt 2.\n> go right\n"
+    assert text_of(task, episode, 2) == expected
+
+
+def test_each_episode_has_one_object_that_is_stepped_once_a_turn(
+    tokenizer, policy, made
+):
+    played = play(
+        KEY, policy, corridor(tokenizer, admissible=True), jnp.arange(2), group_size=4
+    )
+    assert sorted(len(env.steps) for env in made) == sorted(
+        played.turn_mask.sum(-1).ravel()
+    )
+    assert all(env.closed and set(env.steps) <= set(MOVES) for env in made)
+    assert len({env.seed for env in made}) == 2 and min(env.seed for env in made) >= 128
+
+
+def test_costly_objects_are_reused_and_closed_with_the_task(tokenizer, made):
+    task = corridor(tokenizer, reuse=True)
+    for each in (task, task, task.held_out):
+        demonstrate(KEY, each, jnp.arange(1))
+    assert [len(env.steps) for env in made] == [6, 3] and made[1].seed == 0
+    assert not any(env.closed for env in made)
+    task.close()
+    assert all(env.closed for env in made)
+
+
+def test_calls_run_at_once(tokenizer):
+    meeting = threading.Barrier(8, timeout=20)
+
+    class Meeting(Corridor):
+        def describe(self):
+            meeting.wait()
+            return "All here."
+
+    played = demonstrate(
+        KEY, corridor(tokenizer, make=Meeting), jnp.arange(2), group_size=4
+    )
+    assert (played.returns == 1.5).all()
+
+
+def test_listed_actions_have_the_chances_of_a_plain_masked_pass(tokenizer, policy):
+    task = corridor(tokenizer, admissible=True)
+    played = play(KEY, policy, task, jnp.arange(2), group_size=4)
+    episode = jax.device_get(played[0, 0])
+    logits = np.asarray(policy.model(episode.tokens))[0]
+    listed = [[*task.encode(move), tokenizer.eos_token_id] for move in MOVES]
+    for turn in range(episode.turn_mask.sum()):
+        places = np.flatnonzero(episode.action_mask[0] & (episode.turn[0] == turn))
+        ids = episode.tokens[0, places].tolist()
+        for count, place in enumerate(places):
+            open_ = list({x[count] for x in listed if x[:count] == ids[:count]})
+            expected = logits[place - 1, ids[count]] - np.logaddexp.reduce(
+                logits[place - 1, open_]
+            )
+            assert episode.log_prob[0, place] == pytest.approx(expected, abs=1e-4)
+
+    given = (
+        *split_model(policy.model),
+        Batch.of(played, weights=1.0 * played.action_mask),
+    )
+    packed = Learner(task, imitation_loss, on_host=True).gradients(*given)[0]
+    padded = jax.jit(Learner(task, imitation_loss, on_host=False).gradients)(*given)[0]
+    np.testing.assert_allclose(
+        ravel_pytree(packed)[0], ravel_pytree(padded)[0], atol=2e-3
+    )
+
+
+def test_a_forced_action_runs_no_model(tokenizer, policy):
+    class Forced(Corridor):
+        def reset(self, seed):
+            return super().reset(seed)[0], {"valid_actions": ["go right twice"]}
+
+    task = corridor(tokenizer, make=Forced, admissible=True, max_turns=1)
+    probes = Probes(policy, task, jnp.arange(1), group_size=1)
+    assert probes.play(KEY).returns == 1 and probes.tokens["play"] == 0
+
+
+def test_the_global_generator_is_each_episodes_own(tokenizer, policy, made):
+    task, before = (
+        corridor(tokenizer, make=Draughty, admissible=True),
+        random.getstate(),
+    )
+    probes = Probes(policy, task, jnp.arange(2), group_size=4)
+    played = probes.play(KEY)
+    assert random.getstate() == before
+    for group in jax.device_get(played):
+        seed = task._seed(group.reset_key[0], group.problem[0])
+        first = random.Random(seed).randrange(1000)
+        assert all(
+            f"Wind {first}." in turn_text(task, x, 0, action=False) for x in group
+        )
+    forks = probes.fork(KEY, played, jnp.array([1]))
+    assert (forks.reward[:, :, 0, 0] == played.reward[..., 0]).all()
+
+
+def test_a_replay_that_sees_something_else_is_an_error(tokenizer, policy):
+    task = corridor(tokenizer, make=Unseeded, admissible=True)
+    probes = Probes(policy, task, jnp.arange(2), group_size=4)
+    played = probes.play(KEY)
+    with pytest.raises(ValueError, match="did not repeat an episode from its seed"):
+        probes.fork(KEY, played, jnp.array([1]))
+
+
+@pytest.mark.parametrize(
+    ("reply", "action"),
+    [
+        ("<think>Action: no</think> Action: a\nAction: go right", "go right"),
+        (" hm ", "hm"),
+    ],
+)
+def test_the_action_is_taken_out_of_the_reply(tokenizer, made, reply, action):
+    options = {"action_pattern": "Action: (.*)", "expert": lambda *_: reply}
+    task = corridor(tokenizer, max_turns=1, max_action_tokens=64, **options)
+    played = demonstrate(KEY, task, jnp.arange(1))
+    assert made[0].steps == [action] and played.info["malformed"] == (action == "hm")
+
+
+def test_transcripts_are_played_back(tokenizer, tmp_path, made):
+    said = [
+        ("user", "Dark."),
+        ("assistant", "light"),
+        ("user", "Lit."),
+        ("assistant", "go"),
+    ]
+    record = {"messages": [{"role": role, "content": text} for role, text in said]}
+    files = (write_lines(tmp_path / "shown.jsonl", [record]),)
+    task = corridor(tokenizer, protocol="lines", demonstration_files=files)
+    episode = demonstrate(KEY, task.for_warm_start, jnp.arange(1))[0, 0]
+    assert text_of(task, episode) == "Dark.\n> light\nLit.\n> go\n" and not made
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda *_: ("a", 0), "step must return"),
+        (lambda *_: ([1], 0, False, {}), "observation as text"),
+        (lambda *_: ("a", float("nan"), False, {}), "finite reward"),
+        (lambda *_: 1 / 0, "line .* raised ZeroDivisionError"),
+        (lambda *_: time.sleep(3), "took over 0.5 seconds"),
+    ],
+)
+def test_a_faulty_environment_is_named_in_one_line(tokenizer, step, message):
+    task = corridor(
+        tokenizer, make=type("Faulty", (Corridor,), {"step": step}), timeout=0.5
+    )
+    with pytest.raises(ValueError, match=message):
+        demonstrate(KEY, task, jnp.arange(1))
+
+
+class Full(list):
+    def append(self, env):
+        if len(self) > 40:
+            raise OSError("no more room")
+        super().append(env)
+
+
+def env_config(checkpoint, **changes):
+    options = {
+        "make": Corridor,
+        "max_turns": 4,
+        "max_action_tokens": 16,
+        "eval_seeds": 8,
+    }
+    options |= {"observation_tokens": 16, "admissible": True, "facts": ["useful"]}
+    run = {"task": "env", "task_options": options, "model": {"pretrained": checkpoint}}
+    run |= {"method": "grpo", "warm_start": {"steps": 0}, "batch_size": 2}
+    return small_config(**run | changes)
+
+
+@pytest.mark.slow
+def test_a_run_learns_and_a_crash_loses_no_update(
+    tiny_checkpoint, tmp_path, monkeypatch, made
+):
+    config = env_config(
+        tiny_checkpoint, steps=12, optimizer={"learning_rate": 0.02, "warmup_steps": 0}
+    )
+    config = dataclasses.replace(config, checkpoint_every=50)
+    with monkeypatch.context() as patch:
+        patch.setattr(Corridor, "made", Full())
+        with pytest.raises(ValueError, match="no more room"):
+            train(config, tmp_path, quiet=True)
+    assert 0 < load_run(tmp_path, config=config).step < 12
+    run = train(config, tmp_path, quiet=True)
+    assert run.metrics[-1]["eval/success"] > run.metrics[0]["eval/success"] + 0.2
+    assert made and all(env.closed for env in made)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["gigpo", "difference", "abseeker"])
+def test_methods_that_need_no_gold_answer_train(tiny_checkpoint, tmp_path, method):
+    config = env_config(tiny_checkpoint, method=method, steps=1, loss={"kl_weight": 0})
+    assert train(config, tmp_path, quiet=True).metrics[1]["train/grad_norm"] > 0
+
+
+@pytest.mark.slow
+def test_the_documented_environment_trains_and_is_evaluated(tiny_checkpoint, tmp_path):
+    page = (ROOT / "docs/environments.md").read_text(encoding="utf-8")
+    [program] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "doors.py").write_text(program.replace(SMOL, tiny_checkpoint))
+    main(["train", f"--config={tmp_path}/doors.py", f"--workdir={tmp_path}/run"])
+    main(["eval", f"--workdir={tmp_path}/run", "--show=0"])
+    last = (tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1]
+    assert 0 < json.loads(last)["eval/success"] < 1
+
+
+@pytest.mark.slow
+def test_textworld_expresss_gold_path_is_admissible_and_wins(tokenizer):
+    if not shutil.which("java"):
+        skip_outside_ci("Java is not installed")
+    game = {"game": "twc", "numLocations": 1, "numItemsToPutAway": 1, "includeDoors": 0}
+    task = Env(
+        tokenizer=tokenizer,
+        make=TextWorldExpress,
+        make_options=game,
+        eval_options={"fold": "test"},
+        admissible=True,
+    )
+    for each in (task, task.held_out):
+        played = demonstrate(KEY, each, jnp.arange(2), group_size=2)
+        assert (played.info["success"].sum(-1) == 1).all() and (
+            played.returns == 1
+        ).all()
+        assert (played.tokens[:, 0] == played.tokens[:, 1]).all()
