@@ -1,15 +1,41 @@
 """For work whose time goes into compiling, not running: tests, and quick tables."""
 
 import os
+import threading
+from typing import Any
 
 import jax
+from jax._src.interpreters import mlir
+
+# The older code generator is twice as quick. Later versions of JAX lack its flag.
+_XLA_FLAGS = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+)
 
 
 def compile_quickly() -> None:
     """Turns optimisation off, here and in child processes. Call it before JAX runs."""
-    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-    jax.config.update("jax_disable_most_optimizations", True)
-    # The older code generator is twice as quick again. Later versions lack the flag.
+    settings = {
+        "jax_disable_most_optimizations": 1,
+        "jax_traceback_in_locations_limit": 0,
+    }
+    for name, value in settings.items():
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, type(jax.config.values[name])(value))
     if jax.__version_info__[:2] == (0, 10):
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false".strip()
+        os.environ["XLA_FLAGS"] = (
+            f"{os.environ.get('XLA_FLAGS', '')} {_XLA_FLAGS}".strip()
+        )
+        _share_mlir_contexts()
+
+
+def _share_mlir_contexts() -> None:
+    """JAX makes one for each program: a third of a small one's time, and 2 MB."""
+    make, own = mlir.make_ir_context, threading.local()
+
+    def shared() -> Any:
+        if not hasattr(own, "context"):
+            own.context = make()
+        return own.context
+
+    mlir.make_ir_context = shared

@@ -44,7 +44,7 @@ def find_class(
     """Looks up a built-in name, or imports `module:Class`."""
     module, colon, attribute = name.partition(":")
     if not (module and colon):
-        check_choice(kind, name, builtin)
+        check_choice(kind, name, sorted(builtin))
         return builtin[name]
     is_module = all(part.isidentifier() for part in module.split("."))
     if not is_module or module.endswith(".py"):

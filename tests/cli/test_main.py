@@ -85,7 +85,10 @@ def test_the_shipped_default_config_is_the_default(capsys):
         ("train config.py", "unexpected argument 'config.py'"),
         ("train --config.stpes=3", "did you mean 'steps'"),
         ("train --config.model.widht=3", "did you mean 'model.width'"),
-        ("train --config.method=ppo2", "valid choices: grpo, rloo, lapo, shapley"),
+        (
+            "train --config.method=ppo2",
+            "valid choices: abseeker, agent_shapley, attrimem",
+        ),
         ("train --config.method=nowhere:Rule", "No module named 'nowhere'"),
         ("train --config.method=json:JSONDecoder", "is not a subclass of Method"),
         ("train --config.method=credax.methods:Method", "Method must define credit"),
