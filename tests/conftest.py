@@ -36,6 +36,13 @@ def private_caches(tmp_path_factory):
     gc.set_threshold(50_000, 20, 100)
 
 
+@pytest.fixture(autouse=True)
+def optimised_for_a_real_model(request):
+    """It takes longer to run than to compile."""
+    is_real = "smol" in request.fixturenames
+    jax.config.update("jax_disable_most_optimizations", not is_real)
+
+
 @pytest.fixture(scope="session")
 def tokenizer():
     """A byte-level BPE that has seen the fixtures and the tags."""

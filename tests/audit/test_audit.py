@@ -176,7 +176,7 @@ def test_the_slowest_methods_are_audited_on_request(monkeypatch, tmp_path):
         (f"--config={ROOT}/experiments/configs/lapo.py", "too large to enumerate"),
         ("--methods=grpo,lapoo", "did you mean 'lapo'"),
         ("--batches=5", "batches must be at least 48"),
-        ("--aggregation=mean", "valid choices: token_mean"),
+        ("--aggregation=mean", "valid choices: auto, token_mean"),
         ("--config.loss.kl_weight=1", "unknown section for audit 'loss'"),
         ("--output=.", "is a folder"),
         ("--output=a.png", "file of its own"),

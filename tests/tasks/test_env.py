@@ -75,9 +75,18 @@ class Unseeded(Corridor):
         return f"Wind {random.SystemRandom().randrange(10**6)}."
 
 
+class Made(list):
+    room = 10**6
+
+    def append(self, env):
+        if len(self) >= self.room:
+            raise OSError("no more room")
+        super().append(env)
+
+
 @pytest.fixture
 def made(monkeypatch):
-    monkeypatch.setattr(Corridor, "made", [])
+    monkeypatch.setattr(Corridor, "made", Made())
     return Corridor.made
 
 
@@ -269,13 +278,6 @@ def test_a_faulty_environment_is_named_in_one_line(tokenizer, step, message):
         demonstrate(KEY, task, jnp.arange(1))
 
 
-class Full(list):
-    def append(self, env):
-        if len(self) > 40:
-            raise OSError("no more room")
-        super().append(env)
-
-
 def env_config(checkpoint, **changes):
     options = {
         "make": Corridor,
@@ -290,17 +292,15 @@ def env_config(checkpoint, **changes):
 
 
 @pytest.mark.slow
-def test_a_run_learns_and_a_crash_loses_no_update(
-    tiny_checkpoint, tmp_path, monkeypatch, made
-):
+def test_a_run_learns_and_a_crash_loses_no_update(tiny_checkpoint, tmp_path, made):
     config = env_config(
         tiny_checkpoint, steps=12, optimizer={"learning_rate": 0.02, "warmup_steps": 0}
     )
     config = dataclasses.replace(config, checkpoint_every=50)
-    with monkeypatch.context() as patch:
-        patch.setattr(Corridor, "made", Full())
-        with pytest.raises(ValueError, match="no more room"):
-            train(config, tmp_path, quiet=True)
+    made.room = 40
+    with pytest.raises(ValueError, match="no more room"):
+        train(config, tmp_path, quiet=True)
+    made.room = 10**6
     assert 0 < load_run(tmp_path, config=config).step < 12
     run = train(config, tmp_path, quiet=True)
     assert run.metrics[-1]["eval/success"] > run.metrics[0]["eval/success"] + 0.2
