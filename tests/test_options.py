@@ -37,3 +37,14 @@ def test_what_a_flag_or_a_file_spells_another_way_is_converted():
 def test_another_type_is_refused(name, value, kind):
     with pytest.raises(ValueError, match=f"x.{name} must be of type {kind}, got"):
         from_mapping(Options, {name: value}, "x.")
+
+
+@dataclasses.dataclass
+class Nested:
+    one: Options | None = None
+    many: tuple[Options, ...] = ()
+
+
+def test_sections_are_built_inside_unions_and_tuples():
+    given = {"one": {"count": 2}, "many": [{"count": 3}]}
+    assert from_mapping(Nested, given) == Nested(Options(2), (Options(3),))

@@ -8,26 +8,15 @@ import os
 import types
 import typing
 from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import pydantic
-from pydantic import BeforeValidator
 
 from credax._core.checks import InputError, as_input_error, check_choice
 
 T = TypeVar("T")
 
-_PLAIN = {
-    bool: bool,
-    float: float,
-    int: Annotated[
-        int, BeforeValidator(lambda x: int(x) if type(x) is float and x % 1 == 0 else x)
-    ],
-    str: Annotated[
-        str, BeforeValidator(lambda x: os.fspath(x) if hasattr(x, "__fspath__") else x)
-    ],
-}
-_LISTED = BeforeValidator(lambda x: tuple(x) if isinstance(x, list | tuple) else (x,))
+_adapter = functools.cache(pydantic.TypeAdapter)
 
 
 def option_fields(cls: Any) -> dict[str, dataclasses.Field[Any]]:
@@ -78,26 +67,26 @@ def from_mapping(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T
 
 
 def _checked(value: Any, hint: Any, name: str) -> Any:
-    is_nested: bool = dataclasses.is_dataclass(hint)
-    if is_nested or typing.get_origin(hint) is dict:
-        if not isinstance(value, Mapping):
-            raise InputError(f"{name} is a section: set {name}.<option>, not {value!r}")
-        return from_mapping(hint, value, f"{name}.") if is_nested else dict(value)
-    try:
-        return _adapter(_schema(hint)).validate_python(value, strict=True)
-    except pydantic.ValidationError as error:
-        kind = error.errors()[0]["type"].partition("_")[0].replace("string", "str")
-        raise InputError(f"{name} must be of type {kind}, got {value!r}") from error
-
-
-_adapter = functools.cache(pydantic.TypeAdapter)
-
-
-def _schema(hint: Any) -> Any:
     """Only what a flag can spell is checked. Other objects pass as they are."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union) and arguments[1:] == (types.NoneType,):
-        return _schema(arguments[0]) | None
+        return None if value is None else _checked(value, arguments[0], name)
     if origin is tuple and arguments[1:] == (...,):
-        return Annotated[tuple[_schema(arguments[0]), ...], _LISTED]  # type: ignore[misc]
-    return _PLAIN.get(hint, Any)
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_checked(item, arguments[0], name) for item in items)
+    if dataclasses.is_dataclass(hint) or origin is dict:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{name} is a section: set {name}.<option>, not {value!r}")
+        return dict(value) if origin else from_mapping(hint, value, f"{name}.")  # type: ignore[arg-type]
+    if hint not in (bool, int, float, str):
+        return value
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    # Between numbers it is lax, which takes 1e3 for 1000.
+    strict = hint not in (int, float) or type(value) not in (int, float)
+    try:
+        return _adapter(hint).validate_python(value, strict=strict)
+    except pydantic.ValidationError as error:
+        raise InputError(
+            f"{name} must be of type {hint.__name__}, got {value!r}"
+        ) from error

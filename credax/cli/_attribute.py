@@ -124,6 +124,8 @@ def _show(credits: Credits) -> None:
     for episode, row in itertools.islice(scored, _SHOWN_EPISODES):
         _show_episode(episode, row)
     summary = credits.summary()
+    if summary["scored"] > _SHOWN_EPISODES:
+        print(f"Those are the first {_SHOWN_EPISODES}; the output has all.")
     print(f"Scored {summary['scored']:,} of {summary['episodes']:,} episodes.")
     for flag, count in summary["flags"].items():
         print(f"  {flag}: {count:,}")

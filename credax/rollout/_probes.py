@@ -34,7 +34,7 @@ class Probes:
         group_size: The configured rollouts per problem, `G`.
         tokens: The model tokens spent so far, by probe.
         judge_counts: The judge's calls and failures so far.
-        last_played: What `play` returned last.
+        last_played: What `play` returned last, and who played it.
         generator: Runs the model. On the host it keeps what it has read, so a probe
             reads only what is new.
     """
@@ -56,7 +56,7 @@ class Probes:
         self.group_size = group_size
         self.tokens: dict[str, jax.Array] = {}
         self.judge_counts: dict[str, jax.Array] = {}
-        self.last_played: Trajectory | None = None
+        self.last_played: tuple[Trajectory | None, Policy] = None, policy
         self._judge = judge or ExactJudge()
         self._reference = reference
         self.generator = generator or generator_for(
@@ -70,7 +70,7 @@ class Probes:
             self.generator, key, self.policy, self.task, self.problems, size
         )
         self.spend("play", read)
-        self.last_played = trajectory
+        self.last_played = trajectory, self.policy
         return trajectory
 
     def play_each(

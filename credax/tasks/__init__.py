@@ -46,7 +46,13 @@ from credax.tasks._teams._shapes import (
     Voters,
 )
 from credax.tasks._teams._team import Answers, Team, Turn, turns_that
-from credax.tasks._text import TextTask, answering_frame, encode_chat, encode_text
+from credax.tasks._text import (
+    CHARACTERS_PER_TOKEN,
+    TextTask,
+    answering_frame,
+    encode_chat,
+    encode_text,
+)
 from credax.tasks._tools._task import Tools
 from credax.tasks._tools._template import with_tools
 from credax.tasks._toy._chains import Chains

@@ -56,7 +56,7 @@ class Remote(Protocol):
 
 @runtime_checkable
 class Closes(Protocol):
-    def close(self) -> None:
+    def close_environments(self) -> None:
         """Gives back what it holds. It may be played again afterwards."""
 
 

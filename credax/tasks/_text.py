@@ -16,6 +16,7 @@ from credax.tasks._recording import Recording
 from credax.tasks._task import Task
 from credax.trajectory import Tokens
 
+CHARACTERS_PER_TOKEN = 32  # More than any text has, so that a huge one is cut fast.
 _PLACEHOLDER = "CREDAX-USER-MESSAGE"
 _OPEN_THOUGHT = re.compile(r"<([\w:]*think\w*)>\s*\Z")
 # Templates that print today's date would make runs differ by the day.

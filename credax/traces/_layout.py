@@ -8,13 +8,12 @@ import numpy as np
 
 from credax.games import Turns
 from credax.models import Tokenizer
-from credax.tasks import answering_frame, encode_text
+from credax.tasks import CHARACTERS_PER_TOKEN, answering_frame, encode_text
 from credax.traces._episode import Episode
 from credax.traces._shortening import common_cap, cut
 from credax.traces._targets import Target, Unusable
 from credax.trajectory import Tokens
 
-_CHARACTERS_PER_TOKEN = 32  # More than any text has, so that a huge one is cut fast.
 _MAX_NAME_TOKENS = 24
 _LEAD_IN = "The answer is"
 
@@ -62,7 +61,7 @@ class Tokenized:
     def __init__(
         self, episode: Episode, target: Target, tokenizer: Tokenizer, limit: int
     ):
-        longest = _CHARACTERS_PER_TOKEN * limit
+        longest = CHARACTERS_PER_TOKEN * limit
 
         def encode(text: str) -> Ids:
             return encode_text(tokenizer, cut(text, longest))

@@ -197,7 +197,10 @@ class Experiment:
         config, method, judge, task = self.config, self.method, self.judge, self.task
         check_group_size(method, config.group_size, config.method)
         _check_update(config, method)
-        self.check_method(task)
+        with self.playing():  # A check may step the task.
+            self.check_method(task)
+            if self.weigher:
+                check_fit(self.weigher, task, judge)
         check_roles(config.roles, task)
         if config.roles.apart and "gold" in method.needs:
             raise InputError(
@@ -210,8 +213,6 @@ class Experiment:
             raise InputError(
                 f"task {config.task} has no demonstrations; set warm_start.steps=0"
             )
-        if self.weigher:
-            check_fit(self.weigher, task, judge)
         shape, spec = self.architecture, task.spec
         # A text model may have more rows than its tokenizer has tokens.
         spare = shape.vocab_size - spec.vocab_size
@@ -280,7 +281,7 @@ class Experiment:
             yield
         finally:
             if isinstance(self.task, Closes):
-                self.task.close()
+                self.task.close_environments()
 
     def with_default_options(self) -> Config:
         return dataclasses.replace(

@@ -85,7 +85,8 @@ class Run:
         check_range("problems", problems, 1)
         self._check_held_out()
         experiment, task = self._experiment, self.task.held_out
-        experiment.check_method(self.task)
+        with experiment.playing():
+            experiment.check_method(self.task)
         if task.jittable:
             experiment.connect()
         on_host, together = experiment.on_host, evaluated_together(self.config)

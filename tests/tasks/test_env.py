@@ -3,6 +3,7 @@ import json
 import random
 import re
 import shutil
+import sqlite3
 import threading
 import time
 
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
+from credax import Tokens
 from credax.cli import main
 from credax.models import split_model
 from credax.rollout import Policy, Probes, demonstrate, play
@@ -151,7 +153,7 @@ def test_costly_objects_are_reused_and_closed_with_the_task(tokenizer, made):
         demonstrate(KEY, each, jnp.arange(1))
     assert [len(env.steps) for env in made] == [6, 3] and made[1].seed == 0
     assert not any(env.closed for env in made)
-    task.close()
+    task.close_environments()
     assert all(env.closed for env in made)
 
 
@@ -220,7 +222,8 @@ def test_the_global_generator_is_each_episodes_own(tokenizer, policy, made):
         assert all(
             f"Wind {first}." in turn_text(task, x, 0, action=False) for x in group
         )
-    forks = probes.fork(KEY, played, jnp.array([1]))
+    charged = dataclasses.replace(played, reward=played.reward - 1)  # As by a KL term.
+    forks = probes.fork(KEY, charged, jnp.array([1]))
     assert (forks.reward[:, :, 0, 0] == played.reward[..., 0]).all()
 
 
@@ -276,6 +279,48 @@ def test_a_faulty_environment_is_named_in_one_line(tokenizer, step, message):
     )
     with pytest.raises(ValueError, match=message):
         demonstrate(KEY, task, jnp.arange(1))
+
+
+def test_an_object_stays_on_its_thread_and_is_closed_though_another_fails(
+    tokenizer, made
+):
+    class Bound(Corridor):
+        def __init__(self):
+            super().__init__()
+            self.database = sqlite3.connect(":memory:")
+
+        def describe(self):
+            return str(self.database.execute("select 1").fetchone())
+
+        def close(self):
+            self.database.close()
+            super().close()
+            assert self is not made[0]
+
+    with pytest.raises(ValueError, match="raised AssertionError"):
+        demonstrate(KEY, corridor(tokenizer, make=Bound), jnp.arange(2), group_size=4)
+    deadline = time.monotonic() + 20
+    while not all(env.closed for env in made):
+        assert time.monotonic() < deadline
+    assert [len(env.steps) for env in made] == [3] * 8
+
+
+def test_a_group_is_alike_though_its_constructor_draws(tokenizer):
+    class Drawn(Corridor):
+        def __init__(self):
+            super().__init__()
+            self.describe = str(random.random())[:6].strip
+
+    played = demonstrate(
+        KEY, corridor(tokenizer, make=Drawn), jnp.arange(2), group_size=4
+    )
+    assert (played.tokens == played.tokens[:, :1]).all()
+
+
+def test_an_action_that_is_cut_off_is_not_taken(tokenizer, made):
+    task = corridor(tokenizer, admissible=True)
+    task.step(KEY, task.reset(KEY, 0).state, Tokens.of(task.encode("go right")))
+    assert not made[0].steps
 
 
 def env_config(checkpoint, **changes):

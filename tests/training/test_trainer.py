@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from credax.methods import GRPO, Credit, Method
-from credax.models import add_lora
+from credax.models import add_lora, split_model
 from credax.models._parameters import split_model
 from credax.rollout import Policy, demonstrate, play
 from credax.rollout._policy import ActionScores
@@ -240,3 +240,21 @@ def test_runs_share_their_stages_unless_something_may_differ():
     assert stage() is not stage(GRPO(ddof=0))
     assert stage() is not stage(task=Hops().held_out)
     assert stage(Poisoned()) is not stage(Poisoned())
+
+
+@pytest.mark.parametrize("temperature", [None, 1.5])
+def test_episodes_are_on_policy_if_the_policy_itself_played_them(temperature):
+    class Own(GRPO):
+        def collect(self, key, state, probes):
+            if temperature:
+                probes.policy = dataclasses.replace(
+                    probes.policy, temperature=temperature
+                )
+            return probes.play(key, group_size=2)
+
+    trainer = Trainer(small_config(), TASK, Own())
+    backbone, params = split_model(tiny_model(TASK.spec.vocab_size, num_layers=1))
+    key = jax.random.key(0)
+    given = key, backbone, trainer.init(key, backbone, params), jax.numpy.arange(2)
+    collected = jax.eval_shape(trainer.collect, *given)
+    assert (collected.off_policy is None) == (temperature is None)

@@ -1,11 +1,16 @@
-"""One environment while it plays one episode, whichever convention it follows."""
+"""One environment on a thread of its own, whichever convention it follows."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import queue
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from typing import Any, NamedTuple, TypeVar
 
 from credax._core.checks import InputError
 from credax._core.functions import Function, call_function
+
+T = TypeVar("T")
 
 
 class Outcome(NamedTuple):
@@ -16,37 +21,70 @@ class Outcome(NamedTuple):
     truncated: bool = False
 
 
-def reset(env: Any, seed: int) -> Outcome:
-    result = call_function(_member(env, "reset"), seed=seed)
-    if isinstance(result, str):
-        return Outcome(result, {})
-    if not isinstance(result, tuple) or len(result) != 2:
-        raise InputError(f"reset must return (text, info), got {result!r:.80}")
-    return _checked("reset", *result)
+class Live:
+    """Some objects, such as a database's connection, serve only their own thread."""
 
+    def __init__(self, timeout: float):
+        self.env: Any = None
+        self._timeout, self._calls = timeout, queue.SimpleQueue[Any]()
+        # A thread cannot be killed. As a daemon, one that hangs lets Python exit.
+        threading.Thread(target=self._serve, daemon=True).start()
 
-def step(env: Any, action: str) -> Outcome:
-    result = call_function(_member(env, "step"), action)
-    if not isinstance(result, tuple) or len(result) not in (4, 5):
-        raise InputError(
-            "step must return (text, reward, terminated, truncated, info) or (text, "
-            f"reward, done, info), got {result!r:.80}"
-        )
-    text, reward, *ends, info = result
-    if not (hasattr(reward, "__float__") and math.isfinite(reward)):
-        raise InputError(f"step must give a finite reward, got {reward!r:.40}")
-    return _checked("step", text, info, float(reward), *map(bool, ends))
+    def make(self, make: Function) -> None:
+        self.run(lambda: setattr(self, "env", call_function(make)))
 
+    def reset(self, seed: int) -> Outcome:
+        result = self.run(lambda: call_function(self._member("reset"), seed=seed))
+        if isinstance(result, str):
+            return Outcome(result, {})
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise InputError(f"reset must return (text, info), got {result!r:.80}")
+        return _checked("reset", *result)
 
-def close(env: Any) -> None:
-    if hasattr(env, "close"):
-        call_function(env.close)
+    def step(self, action: str) -> Outcome:
+        result = self.run(lambda: call_function(self._member("step"), action))
+        if not isinstance(result, tuple) or len(result) not in (4, 5):
+            raise InputError(
+                "step must return (text, reward, terminated, truncated, info) or "
+                f"(text, reward, done, info), got {result!r:.80}"
+            )
+        text, reward, *ends, info = result
+        if not (hasattr(reward, "__float__") and math.isfinite(reward)):
+            raise InputError(f"step must give a finite reward, got {reward!r:.40}")
+        return _checked("step", text, info, float(reward), *map(bool, ends))
 
+    def close(self) -> Future[None]:
+        """After any call that is still under way. The thread then ends."""
+        closed = self._submit(lambda: call_function(getattr(self.env, "close", tuple)))
+        self._calls.put(None)
+        return closed
 
-def _member(env: Any, name: str) -> Function:
-    if not callable(getattr(env, name, None)):
-        raise InputError(f"make returned a {type(env).__name__}, which has no {name}")
-    return getattr(env, name)
+    def run(self, call: Callable[[], T]) -> T:
+        return self.result(self._submit(call))
+
+    def result(self, future: Future[T]) -> T:
+        if not wait([future], self._timeout).done:
+            late = f"the environment took over {self._timeout:g} seconds"
+            raise InputError(f"{late}; see task_options.timeout")
+        return future.result()
+
+    def _submit(self, call: Callable[[], T]) -> Future[T]:
+        self._calls.put((call, future := Future[T]()))
+        return future
+
+    def _serve(self) -> None:
+        for call, future in iter(self._calls.get, None):
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
+
+    def _member(self, name: str) -> Function:
+        if not callable(member := getattr(self.env, name, None)):
+            raise InputError(
+                f"make returned a {type(self.env).__name__}, without {name}"
+            )
+        return member
 
 
 def _checked(name: str, text: Any, info: Any, *rest: Any) -> Outcome:

@@ -3,18 +3,14 @@
 import concurrent.futures
 import dataclasses
 import random
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from credax._core.checks import InputError
-from credax._core.functions import Function, call_function
-from credax.tasks._env import _live
-from credax.tasks._env._live import Outcome
-
-T = TypeVar("T")
+from credax._core.functions import Function
+from credax.tasks._env._live import Live, Outcome
 
 
 @dataclasses.dataclass(eq=False)
@@ -24,7 +20,7 @@ class Session:
     seed: int
     actions: list[str] = dataclasses.field(default_factory=list)
     outcomes: list[Outcome] = dataclasses.field(default_factory=list)
-    env: Any = None
+    live: Live | None = None
     generators: Any = None  # The global ones, as this episode left them.
 
 
@@ -37,7 +33,7 @@ class Sessions:
     def __init__(self, make: Function, reuse: bool, timeout: float, concurrency: int):
         self._make, self._reuse = make, reuse
         self._timeout, self._concurrency = timeout, concurrency
-        self._idle: list[Any] = []
+        self._idle: list[Live] = []
         self._open: set[Session] = set()
         self._take_turns = False
 
@@ -46,7 +42,7 @@ class Sessions:
         self._open.update(sessions)
         known, before = [list(x.outcomes) for x in sessions], _generators()
         if not self._take_turns:
-            self._each(self._catch_up, sessions, self._concurrency)
+            self._catch_up_together(sessions)
             if _alike(before, _generators()):
                 return
             # The threads drew from one generator in any order, so that is done again.
@@ -56,7 +52,8 @@ class Sessions:
             for session in sessions:
                 session.outcomes.clear()
         try:
-            self._each(self._catch_up_alone, sessions, 1)
+            for session in sessions:
+                self._catch_up_alone(session)
         finally:
             _restore(before)
         for session, outcomes in zip(sessions, known, strict=True):
@@ -71,37 +68,41 @@ class Sessions:
 
     def finish(self, sessions: Sequence[Session] | None = None) -> None:
         """By default all that are open."""
-        done = []
+        done: list[Live] = []
         for session in list(self._open) if sessions is None else sessions:
             self._open.discard(session)
-            env, session.env = session.env, None
-            if env is not None:
-                reusable = self._reuse or getattr(env, "reusable", False)
-                (self._idle if reusable else done).append(env)
-        self._each(_live.close, done, self._concurrency)
+            live, session.live = session.live, None
+            if live:
+                reusable = self._reuse or getattr(live.env, "reusable", False)
+                (self._idle if reusable else done).append(live)
+        _close(done)
 
     def close(self) -> None:
-        self.finish()
-        idle, self._idle = self._idle, []
-        self._each(_live.close, idle, self._concurrency)
+        try:
+            self.finish()
+        finally:
+            idle, self._idle = self._idle, []
+            _close(idle)
 
     def _catch_up(self, session: Session) -> None:
-        # An environment that fails or hangs is not handed back, so it is never reused.
-        env, session.env = session.env, None
-        if env is None:
-            env = self._spare()
+        live, session.live = session.live or self._spare(), None
         try:
+            if live.env is None:
+                self._seed(session)
+                live.make(self._make)
             if not session.outcomes:
-                if self._take_turns:
-                    random.seed(session.seed)
-                    np.random.seed(session.seed)
-                session.outcomes.append(_live.reset(env, session.seed))
+                self._seed(session)
+                session.outcomes.append(live.reset(session.seed))
             for action in session.actions[len(session.outcomes) - 1 :]:
-                session.outcomes.append(_live.step(env, action))
-        except InputError:
-            _live.close(env)
+                session.outcomes.append(live.step(action))
+        except BaseException:  # It is never reused, and is not waited for.
+            live.close()
             raise
-        session.env = env
+        session.live = live
+
+    def _catch_up_together(self, sessions: Sequence[Session]) -> None:
+        with concurrent.futures.ThreadPoolExecutor(self._concurrency) as pool:
+            list(pool.map(self._catch_up, sessions))
 
     def _catch_up_alone(self, session: Session) -> None:
         if session.generators:
@@ -109,38 +110,22 @@ class Sessions:
         self._catch_up(session)
         session.generators = _generators()
 
-    def _spare(self) -> Any:
+    def _seed(self, session: Session) -> None:
+        if self._take_turns:
+            random.seed(session.seed)
+            np.random.seed(session.seed)
+
+    def _spare(self) -> Live:
         try:
             return self._idle.pop()
         except IndexError:
-            return call_function(self._make)
+            return Live(self._timeout)
 
-    def _each(
-        self, call: Callable[[T], None], items: Sequence[T], at_once: int
-    ) -> None:
-        failures: list[BaseException] = []
 
-        def attempt(item: T) -> None:
-            try:
-                call(item)
-            except BaseException as error:
-                failures.append(error)
-
-        def in_time(item: T) -> None:
-            if failures:
-                return
-            # A thread cannot be killed. As a daemon, one that hangs lets Python exit.
-            thread = threading.Thread(target=attempt, args=[item], daemon=True)
-            thread.start()
-            thread.join(self._timeout)
-            if thread.is_alive():
-                late = f"the environment took over {self._timeout:g} seconds"
-                failures.append(InputError(f"{late}; see task_options.timeout"))
-
-        with concurrent.futures.ThreadPoolExecutor(at_once) as pool:
-            list(pool.map(in_time, items))
-        if failures:
-            raise failures[0]
+def _close(environments: list[Live]) -> None:
+    """All are told to close before the first failure is raised."""
+    for live, closed in [(live, live.close()) for live in environments]:
+        live.result(closed)
 
 
 def _generators() -> tuple[Any, Any]:

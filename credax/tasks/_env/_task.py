@@ -1,5 +1,6 @@
 """The task that plays a user's environment."""
 
+import contextlib
 import dataclasses
 import functools
 import re
@@ -20,7 +21,7 @@ from credax.tasks._env._transcripts import Playback, Transcript, read_transcript
 from credax.tasks._records import read_files, whole_characters
 from credax.tasks._split import Split, shared
 from credax.tasks._task import Spec, Step
-from credax.tasks._text import TextTask
+from credax.tasks._text import CHARACTERS_PER_TOKEN, TextTask
 from credax.trajectory import Tokens
 
 _ADMISSIBLE = (
@@ -30,8 +31,6 @@ _ADMISSIBLE = (
     "validActions",
 )
 _SUCCESS = ("success", "is_success", "won")
-_THOUGHT = re.compile(r"\A.*</think>", re.DOTALL)
-_CHARACTERS_PER_TOKEN = 32  # More than any text has, so that a huge one is cut fast.
 
 
 @dataclasses.dataclass
@@ -176,15 +175,13 @@ class Env(Split, TextTask):
 
     def demonstrate(self, key: jax.Array, state: Any) -> Tokens:
         session, ids = self._episodes[int(state)].session, []
-        if (env := session.env) is not None:
-            text, info, *_ = session.outcomes[-1]
+        if live := session.live:
             if self.expert:
-                action = call_function(
-                    find_function("expert", self.expert), env, text, info
-                )
+                text, info, *_ = session.outcomes[-1]
+                call = find_function("expert", self.expert), live.env, text, info
             else:
-                action = call_function(env.expert_action)
-            ids = self._fitting(action)
+                call = (live.env.expert_action,)  # type: ignore[assignment]
+            ids = self._fitting(live.run(lambda: call_function(*call)))
         return Tokens.of(ids, self.max_action_tokens)
 
     def check_connection(self) -> None:
@@ -192,10 +189,11 @@ class Env(Split, TextTask):
             task.reset(jax.random.key(0), jax.numpy.int32(0))
             task._sessions.finish()
 
-    def close(self) -> None:
+    def close_environments(self) -> None:
         """Closes every environment. Playing again makes new ones."""
-        for task in (self, self.held_out, self.for_warm_start):
-            task._sessions.close()
+        with contextlib.ExitStack() as each:
+            for task in (self, self.held_out, self.for_warm_start):
+                each.callback(task._sessions.close)
 
     def _map(self, function: Callable[..., Any], calls: list[Any]) -> list[Any]:
         if function == self.reset:  # A new batch: what is left of the last is over.
@@ -229,7 +227,9 @@ class Env(Split, TextTask):
         acting, malformed = {}, {}
         for number, ids in moves:
             episode = self._episodes[number]
-            if ids and episode.session.env is not None:  # A silenced turn is skipped.
+            # A full context can cut a listed action off. A silenced one is empty.
+            begun = (x[: len(ids)] == tuple(ids) != x for x in episode.choices)
+            if ids and episode.session.live and not any(begun):
                 action, malformed[number] = self._action(episode, ids)
                 episode.session.actions.append(action)
                 acting[number] = episode.session
@@ -261,12 +261,12 @@ class Env(Split, TextTask):
         said = (now.info[name] for name in _SUCCESS if name in now.info)
         success = float(next(said, sum(x.reward for x in outcomes)))
         gained, episode.success = success - episode.success, success
-        state = zlib.crc32(ascii(before.info.get("state", before.text)).encode())
         info = {name: bool(ids) * _fact(now, name) for name in self.facts} | {
             "success": gained,
             "malformed": malformed,
             "cut": cut and goes_on,
-            "state_id": np.array([state >> 1], np.int32),
+            "state_id": _digest(before.info.get("state", before.text)),
+            "replay_digest": _digest((before.text, now.text, now.reward)),
         }
         width = self.spec.max_length if self.keep_turns else self._widths[1]
         step = self._shown(number, heard, width, goes_on)
@@ -315,7 +315,7 @@ class Env(Split, TextTask):
         if (chosen := episode.choices.get(tuple(ids))) is not None:
             return chosen, False
         reply = self.decode([token for token in ids if token not in self._end_ids])
-        reply = _THOUGHT.sub("", reply).strip()
+        reply = reply.rpartition("</think>")[2].strip()
         if not self.action_pattern:
             return reply, False
         found = [match[1] or "" for match in re.finditer(self.action_pattern, reply)]
@@ -323,7 +323,7 @@ class Env(Split, TextTask):
 
     def _seen(self, outcome: Outcome) -> tuple[Ids, bool]:
         most, text = self.observation_tokens, outcome.text
-        if len(text) > 2 * (half := _CHARACTERS_PER_TOKEN * most):
+        if len(text) > 2 * (half := CHARACTERS_PER_TOKEN * most):
             text = text[:half] + text[-half:]
         ids = self.encode(whole_characters(text))
         if len(ids) <= most:
@@ -371,6 +371,11 @@ class Env(Split, TextTask):
     @property
     def _remedies(self) -> dict[str, str]:
         return {"demonstrate": "set task_options.expert or demonstration_files"}
+
+
+def _digest(value: Any) -> np.ndarray:
+    """With an axis, since a scalar would be logged."""
+    return np.array([zlib.crc32(ascii(value).encode()) >> 1], np.int32)
 
 
 def _fact(outcome: Outcome, name: str) -> float:

@@ -16,7 +16,7 @@ from credax.models import StopRule
 from credax.tasks._protocols import Gold
 from credax.tasks._split import Split, shared
 from credax.tasks._task import Spec, Step
-from credax.tasks._text import TextTask
+from credax.tasks._text import CHARACTERS_PER_TOKEN, TextTask
 from credax.tasks._tools._calls import Call
 from credax.tasks._tools._chat import Chat, Message, Turn
 from credax.tasks._tools._examples import Example, Pools, read_pools
@@ -25,8 +25,6 @@ from credax.tasks._tools._reward import Grade, Grader
 from credax.tasks._tools._template import with_tools
 from credax.tasks._tools._toolbox import Result, Toolbox
 from credax.trajectory import Tokens, Trajectory
-
-_CHARACTERS_PER_TOKEN = 32  # More than any text has, so that a huge result is cut fast.
 
 
 class State(NamedTuple):
@@ -254,7 +252,7 @@ class Tools(Split, TextTask):
     def _results(self, requests: list[str]) -> list[Result]:
         def run(new: list[str]) -> list[Result]:
             results = self._toolbox.run([Call(*json.loads(r)[2:]) for r in new])
-            longest = _CHARACTERS_PER_TOKEN * self.result_tokens
+            longest = CHARACTERS_PER_TOKEN * self.result_tokens
             return [result._replace(text=result.text[:longest]) for result in results]
 
         return self._recording.get(requests, run)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -189,10 +190,11 @@ class Trainer:
             problems = within_pool(jax.random.fold_in(key, 3), problems, state.pool)
         probes = self.probes(backbone, state, problems, generator)
         own = with_frozen(state.method, backbone.frozen)
+        policy = probes.policy
         played = self.method.collect(_Keys.of(key).collect, own, probes)
         on_policy = self.method.on_policy
         if on_policy is None:
-            on_policy = played is probes.last_played
+            on_policy = all(map(operator.is_, (played, policy), probes.last_played))
         counts = probes.tokens, probes.judge_counts
         return Collected(probes.problems, played, *counts, not on_policy or None)
 
