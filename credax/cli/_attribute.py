@@ -151,7 +151,9 @@ def _show(credits: Credits) -> None:
 def _show_episode(episode: Episode, row: Row) -> None:
     target, turns = row["target"], [turn for turn in row["turns"] if turn["scored"]]
     explained = f"{target['kind']} {target['text']}"
-    print(f"\n{one_line(episode.id, _WIDTH)} explains: {one_line(explained, _WIDTH)}")
+    print(
+        f"\n{one_line(episode.id, _WIDTH)}, credit for: {one_line(explained, _WIDTH)}"
+    )
     largest = sorted(turns, key=lambda turn: -abs(turn["credit"]))[:_SHOWN_TURNS]
     table = Table("turn", "agent", "credit", "action", box=rich.box.SIMPLE_HEAD)
     for turn in sorted(largest, key=lambda turn: turn["index"]):

@@ -117,8 +117,8 @@ def _show(report: Report) -> None:
     for name, scores in (("Weak", report.weak), ("Stronger", report.stronger)):
         print(
             f"\n{name} policy: return {scores.expected_return:.3f}, "
-            f"{scores.update_tokens:,.0f} tokens an update; the exact gradient gains "
-            f"{scores.exact_gain:.4f}"
+            f"{scores.update_tokens:,.0f} tokens an update, over several batches; "
+            f"the exact gradient gains {scores.exact_gain:.4f}"
         )
         table = Table(
             "Method", *COLUMNS, box=rich.box.SIMPLE_HEAD, padding=(0, 0, 0, 1)
@@ -128,6 +128,8 @@ def _show(report: Report) -> None:
                 Text(method), *cells(dataclasses.asdict(scores.methods[method]))
             )
         Console().print(table)
+        if any(None in (x.gain, x.bias) for x in scores.methods.values()):
+            print("What is unresolved needs more --batches.")
 
 
 def _draw(report: Report) -> Figure:

@@ -13,7 +13,7 @@ import transformers
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from credax.methods import GRPO
-from credax.training import load_run, train
+from credax.training import _stages, load_run, train
 from credax.training._experiment import Experiment
 from credax.training._storage._checkpoints import Checkpoints
 from credax.training._storage._workdir import Workdir, default_workdir
@@ -184,6 +184,7 @@ def test_the_warm_start_is_shared_between_methods_but_not_configs(
 def test_a_stored_warm_start_gives_the_same_run_and_compiles_one_update(
     finished, tmp_path, caplog
 ):
+    _stages._slot.cache_clear()  # Or it would compile nothing.
     with jax.log_compiles():
         again = train(small_config(), tmp_path, quiet=True)
     for stage in ("collect", "assign", "_learn"):

@@ -8,7 +8,6 @@ import pytest
 
 from credax.methods import GRPO, Credit, Method
 from credax.models import add_lora, split_model
-from credax.models._parameters import split_model
 from credax.rollout import Policy, demonstrate, play
 from credax.rollout._policy import ActionScores
 from credax.tasks import Hops
