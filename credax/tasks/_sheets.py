@@ -19,7 +19,8 @@ def read_sheet(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
             first = file.readline()
             # Where the decimal mark is a comma, spreadsheets save with semicolons.
             marks = "\t" if path.suffix.lower() == ".tsv" else ",;\t"
-            lines = itertools.chain([first], file)
+            # Excel's `sep=;` line only names the mark.
+            lines = itertools.chain(["\n" if first.startswith("sep=") else first], file)
             rows = csv.reader(lines, delimiter=max(marks, key=first.count), strict=True)
             names, line = list[str](), 1
             for cells in rows:
@@ -49,4 +50,5 @@ def _row(names: list[str], cells: list[str], line: int) -> dict[str, str]:
             "columns' names in the first row, and quote a cell that holds a comma"
         )
     pairs = itertools.zip_longest(names, cells, fillvalue="")
-    return {name: cell.replace("\r\n", "\n").strip() for name, cell in pairs if name}
+    row = {name: cell.replace("\r\n", "\n").strip() for name, cell in pairs if name}
+    return {name.lower(): cell for name, cell in row.items()} | row  # Prompt is prompt.
