@@ -15,7 +15,6 @@ from credax.methods._protocols import (
     Objective,
     PoolFilter,
     Population,
-    Preparation,
     filters_pool,
     uses_advantages,
 )
@@ -91,7 +90,6 @@ __all__ = [
     "Oracle",
     "PoolFilter",
     "Population",
-    "Preparation",
     "ProVer",
     "RewardAndBlame",
     "SearchArt",

@@ -111,6 +111,10 @@ class Method(abc.ABC):
         """The method's state, a pytree of arrays that is checkpointed."""
         return None
 
+    def prepare(self, state: Any, probes: Probes) -> Any:
+        """Adds state that only training needs. A loaded run lacks the additions."""
+        return state
+
     def update(
         self, key: jax.Array, state: Any, trajectory: Trajectory, credit: Credit
     ) -> Any:

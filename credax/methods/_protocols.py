@@ -59,14 +59,6 @@ class Evaluation(Protocol):
 
 
 @runtime_checkable
-class Preparation(Protocol):
-    """State that only training needs, such as a replay buffer."""
-
-    def prepare(self, state: Any, probes: Probes) -> Any:
-        """`probes` gives the task and the sizes. A loaded run lacks what this adds."""
-
-
-@runtime_checkable
 class Population(Protocol):
     """Limits on the group's size other than `min_group_size`."""
 

@@ -55,8 +55,7 @@ class Shuffled(Method):
     on_policy, paper_loss = _inners("on_policy"), _inners("paper_loss")
     filters_pool, select = _inners("filters_pool", False), _inners("select")
     check, collect = _inners("check"), _inners("collect")
-    init, update = _inners("init"), _inners("update")
-    prepare = _inners("prepare", lambda state, probes: state)
+    init, prepare, update = _inners("init"), _inners("prepare"), _inners("update")
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory

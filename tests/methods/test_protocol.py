@@ -75,13 +75,18 @@ def test_one_declaration_covers_the_task_its_facts_and_the_trainer():
         (methods.Objective, {"lca"}),
         (methods.GradientEstimate, {"copes"}),
         (methods.ImitationWeights, {"abseeker", "searchart"}),
-        (methods.PoolFilter, {"s3_r1", "searchart", "shuffled"}),
+        (methods.Evaluation, {"lca"}),
     ],
 )
 def test_a_method_has_a_protocol_only_by_defining_it(protocol, names):
     assert {
         n for n, cls in methods.METHODS.items() if isinstance(cls(), protocol)
     } == names
+
+
+def test_the_control_filters_the_pool_if_its_method_does():
+    assert methods.filters_pool(Shuffled(method=methods.S3R1(filter=True)))
+    assert not methods.filters_pool(Shuffled())
 
 
 def test_a_held_out_task_shares_its_data_and_a_changed_one_does_not(tokenizer):

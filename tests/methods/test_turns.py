@@ -28,7 +28,7 @@ from tests.methods.support import (
     listed_episodes,
     turn_words,
 )
-from tests.support import SMALL_HOPS, Relay, small_qa, tiny_model
+from tests.support import SMALL_HOPS, Relay, prefixes, small_qa, tiny_model
 
 
 def test_mt_grpo_reads_turn_rewards_from_the_task_or_from_labels():
@@ -74,7 +74,15 @@ def test_the_critic_serves_teams_and_text(name, tokenizer):
     row = episode.context[1]
     before = episode.tokens[row][episode.token_mask[row] & (episode.turn[row] < 1)]
     close(values[1], policy.model.encode(before[None])[0, -1] @ head, atol=1e-4)
-    assert probes.tokens["critic"] == probes.tokens["play"]
+    ids, rows, starts, mask = jax.device_get(
+        (played.tokens, played.context, played.turn_starts, played.turn_mask)
+    )
+    valued = (
+        ids[b, g, rows[b, g, t], : starts[b, g, t]] for b, g, t in np.argwhere(mask)
+    )
+    # Each pack reads a shared prefix once, and text needs several.
+    distinct = len(prefixes(x.tolist() for x in valued))
+    assert distinct <= probes.tokens["critic"] < 2 * distinct
 
 
 def test_the_oracle_is_exact_where_it_can_be_and_reads_labels_elsewhere():

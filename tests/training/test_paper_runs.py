@@ -78,7 +78,7 @@ def test_each_method_updates_a_policy_on_qa(on_text, method, probe):
     task, model, trainer_of, judge = on_text
     method.check(task)
     trainer, (backbone, params) = trainer_of(method, judge), split_model(model)
-    state = trainer.init(KEY, backbone, params)
+    state = trainer.init(KEY, backbone, jax.tree.map(jnp.copy, params))
     _, metrics = trainer.update(KEY, backbone, state, jnp.zeros(1, int))
     assert 0 < metrics["train/success"] < 0.5
     assert 0 < metrics["train/grad_norm"] < np.inf and metrics[f"tokens/{probe}"] > 0

@@ -18,7 +18,6 @@ from credax.methods import (
     GradientEstimate,
     Method,
     Objective,
-    Preparation,
     filters_pool,
     uses_advantages,
 )
@@ -147,8 +146,7 @@ class Trainer:
             reference = _copied(narrowed(params, policy.model.config.dtype))
         start = TrainState(self.optimizer.init(params), reference, state)
         probes = self.probes(backbone, start, jnp.zeros(self.config.batch_size, int))
-        if isinstance(self.method, Preparation):
-            state = self.method.prepare(with_frozen(state, backbone.frozen), probes)
+        state = self.method.prepare(with_frozen(state, backbone.frozen), probes)
         size = self.task.spec.num_problems
         start = start._replace(
             method=_copied(with_frozen(state, {})),
