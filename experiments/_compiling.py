@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 from jax._src.interpreters import mlir
+from jax.extend.mlir import ir
 
 # The older code generator is twice as quick. Later versions of JAX lack its flag.
 _XLA_FLAGS = (
@@ -36,6 +37,7 @@ def _share_mlir_contexts() -> None:
     def shared() -> Any:
         if not hasattr(own, "context"):
             own.context = make()
-        return own.context
+        # A program that is lowered within another would land in that one's module.
+        return make() if ir.Context.current else own.context
 
     mlir.make_ir_context = shared

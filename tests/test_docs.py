@@ -17,7 +17,7 @@ from credax.cli import main
 from credax.methods._registry import METHODS
 from credax.training import train
 from experiments import reference
-from tests.support import ROOT, SMOL, small_config, verl_module
+from tests.support import ROOT, SMALL_RUN, SMOL, small_config, verl_module
 
 
 def python_blocks(page):
@@ -29,7 +29,9 @@ def python_blocks(page):
 @pytest.mark.parametrize(
     "path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda p: p.stem
 )
-def test_notebooks_run(path):
+def test_notebooks_run(path, monkeypatch):
+    if path.stem == "teams":  # It trains for longer than it compiles.
+        monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")
     notebook = nbclient.execute(nbformat.read(path, as_version=4), cwd=ROOT)
     assert notebook.cells[-1].outputs
 
@@ -147,9 +149,10 @@ def test_the_first_page_can_be_followed(tmp_path, monkeypatch, capsys):
     exec(python_blocks("docs/index.md")[0], names := {})
     assert names["by_turn"].argmax() == 0 and names["by_episode"][0].round(2) == 0.71
     page = (ROOT / "docs/index.md").read_text(encoding="utf-8")
+    (tmp_path / "small.py").write_text(f"def get_config():\n    return {SMALL_RUN!r}\n")
     smaller = {
-        "train": "--config.steps=2 --config.warm_start.steps=20",
-        "audit": "--batches=48 --prompts=2 --config.warm_start.steps=20",
+        "train": "--config=small.py",
+        "audit": "--batches=48 --prompts=2 --config.warm_start.steps=0",
     }
     for block in re.findall(r"```sh\n(.*?)```", page, re.DOTALL):
         for _, command, *rest in map(str.split, block.splitlines()):

@@ -3,9 +3,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support import ROOT
 
 
+@pytest.mark.slow
 def test_the_flat_api_loads_no_model_stack_until_asked():
     program = (
         "import sys, credax\n"
@@ -18,6 +21,7 @@ def test_the_flat_api_loads_no_model_stack_until_asked():
     assert subprocess.run([sys.executable, "-c", program], cwd=ROOT).returncode == 0
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_module_and_nothing_else(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(

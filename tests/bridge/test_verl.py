@@ -34,6 +34,7 @@ def batch():
     return rewards * torch.tensor(mask), torch.tensor(mask).long(), uids, values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "name", "options"),
     [

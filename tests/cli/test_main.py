@@ -26,7 +26,7 @@ def printed_config(capsys, *flags):
     return json.loads(capsys.readouterr().out)
 
 
-def test_train_eval_and_export(config, tmp_path, monkeypatch, capsys):
+def test_train_eval_export_and_resume(config, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     main(["train", config])
     shown = capsys.readouterr().out
@@ -50,6 +50,10 @@ def test_train_eval_and_export(config, tmp_path, monkeypatch, capsys):
 
     main(["export", "--workdir", str(workdir), "--output=model"])
     assert (tmp_path / "model" / "model.safetensors").exists()
+
+    main(["train", config, "--config.steps=6"])
+    assert "resuming from step 4" in capsys.readouterr().err
+    assert load_run(workdir).step == 6
 
 
 def test_flags_override_the_file_which_overrides_the_defaults(config, capsys):

@@ -128,6 +128,7 @@ def test_jit_batching_order_padding_and_dtypes_change_nothing(name):
     same(rule(wins), rule(wins._replace(rewards=1.0 * wins.rewards)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in RULES if name != "returns"])
 def test_ties_give_exactly_zero(name):
     # Seven rollouts, each of two turns and paid 0.7 at the end, as everyone expected.

@@ -19,6 +19,7 @@ def episodes_of(mdp, chance_of_one, count):
     return mdp, chances, play(KEY, mdp, chances, (count,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mdp", "chance_of_one", "expected"),
     [

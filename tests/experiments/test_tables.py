@@ -67,6 +67,7 @@ def test_quick_tables_are_written_apart_from_the_real_ones(tmp_path, monkeypatch
     assert arms == {arm.name for name in names for arm in shrunk(TABLES[name]).arms}
 
 
+@pytest.mark.slow
 @every_table
 def test_every_arm_of_a_quick_table_fits_its_task(table):
     small = shrunk(table)

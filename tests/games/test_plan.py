@@ -41,6 +41,7 @@ def call(method, *game, players=range(8), suffix="", **options):
 plan_of = functools.partial(call, suffix="_plan")
 
 
+@pytest.mark.slow
 @every_method
 def test_padding_changes_nothing_in_a_ragged_batch(method):
     tables = np.stack([tanh_table(8, seed) for seed in range(len(REAL))])
@@ -59,6 +60,7 @@ def test_padding_changes_nothing_in_a_ragged_batch(method):
             np.testing.assert_allclose(stderr[index], alone.stderr, atol=2e-5)
 
 
+@pytest.mark.slow
 @every_method
 def test_two_steps_with_a_pytorch_game_equal_one_under_jit(method):
     table, real = tanh_table(8, 0), REAL[1]
@@ -87,6 +89,7 @@ def test_exact_methods_ignore_the_order_of_the_players(method):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["interactions", "owen", "kernel", "lasso"])
 def test_64_bit_mode_still_gives_float32(method):
     options = {"alpha": np.float64(0.01)} if method == "lasso" else {}

@@ -19,6 +19,7 @@ def plans(sampler, n=10, budget=128, count=2000):
     return credax.sampled_shapley_plan(keys, n, budget=budget, sampler=sampler)
 
 
+@pytest.mark.slow
 @every_sampler
 def test_estimates_centre_on_the_truth_and_errors_match_their_spread(sampler):
     table, plan = tanh_table(10, 0), plans(sampler)
@@ -33,6 +34,7 @@ def test_estimates_centre_on_the_truth_and_errors_match_their_spread(sampler):
     np.testing.assert_allclose(np.sqrt((stderr**2).mean(0)), spread, rtol=0.3)
 
 
+@pytest.mark.slow
 def test_the_default_is_the_most_accurate_and_its_intervals_cover():
     tables = np.stack([tanh_table(10, seed) for seed in range(2000)])
     truth, errors = shapley_by_sizes(tables, 10), {}

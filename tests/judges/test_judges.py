@@ -52,6 +52,7 @@ def prompt_of(body):
     return body["messages"][0]["content"]
 
 
+@pytest.mark.slow
 def test_the_exact_judge_reads_the_tasks_facts_on_tokens_and_on_text(task, played):
     verdicts, spent = ask(None, task, played, where=np.array([False, True, True]))
     assert verdicts.choice.tolist() == [[[0, 1, 0]]] * 2 and spent == {"judge": 0}

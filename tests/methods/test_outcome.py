@@ -64,6 +64,7 @@ def test_searchart_drops_tied_groups_from_the_loss(episodes):
     assert weights.sum() == pytest.approx(int(tied.action_mask.sum()), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [methods.S3R1, methods.SearchArt])
 def test_the_filters_drop_unanswerable_questions_and_searchart_shortcuts(cls):
     flaws = {"shortcut_rate": 0.3, "unanswerable_rate": 0.3, "rumour_rate": 0}
@@ -79,6 +80,7 @@ def test_the_filters_drop_unanswerable_questions_and_searchart_shortcuts(cls):
     assert 5 < dropped.sum() < 35 and kept.tolist() == (~dropped).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cls", "knows_all", "wins", "kept"),
     [

@@ -22,6 +22,7 @@ from tests.methods.support import (
 from tests.support import tiny_model
 
 
+@pytest.mark.slow
 def test_monte_carlo_steps_approach_the_exact_advantages():
     result, spent = listed_credit(MonteCarlo(continuations=400))
     close(result.turn_credit, exact("advantages"), atol=0.13)
@@ -62,6 +63,7 @@ def uniform_play(task, groups):
     return policy, play(policy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("proposer", ["judge", "departure", "random"])
 def test_prover_pays_a_segment_what_it_adds_to_the_chance_of_success(proposer):
     policy, played = uniform_play(Gate(), 128)
@@ -87,6 +89,7 @@ def test_prover_pays_a_segment_what_it_adds_to_the_chance_of_success(proposer):
     assert proposer == "random" or {len(turns) for turns in paid} <= {0, 1}
 
 
+@pytest.mark.slow
 def test_counterfactual_shapley_cancels_luck_only_when_it_is_shared():
     task = Gate(coin=1.0)
     policy, played = uniform_play(task, 1024)

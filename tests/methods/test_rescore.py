@@ -90,6 +90,7 @@ def case(request, tokenizer):
     return Case(task, jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), episodes))
 
 
+@pytest.mark.slow
 def test_lapo_blanks_each_eligible_turn(case):
     credit, _ = case.credit(LAPO(weight=0.3))
     gains = np.zeros(case.episodes.turn_mask.shape)
@@ -125,6 +126,7 @@ def test_forward_gains_compare_successive_prefixes(case):
         np.testing.assert_allclose(gains[index], expected, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_shapley_averages_over_orders_of_the_eligible_turns(case):
     gains = case.credit(ShapleyTurns())[0].evidence["gain"]
     for index, episode, players in case.games():
@@ -209,6 +211,7 @@ def test_igpo_is_fed_the_forward_gains():
     )
 
 
+@pytest.mark.slow
 def test_taspo_scores_each_action_after_another_successs_hint(episodes):
     episodes = episodes[:3]
     credit, tokens = assign(methods.TASPO(), episodes)

@@ -43,6 +43,7 @@ def test_mt_grpo_reads_turn_rewards_from_the_task_or_from_labels():
         check_fit(MTGRPO(label="useful"), Relay(), ExactJudge())
 
 
+@pytest.mark.slow
 def test_the_critic_learns_the_exact_values():
     method, played = PPO(lam=1.0, learning_rate=0.01), listed_episodes(128)
 
@@ -61,6 +62,7 @@ def test_the_critic_learns_the_exact_values():
     assert errors[-1] < 0.2 * errors[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["team", "text"])
 def test_the_critic_serves_teams_and_text(name, tokenizer):
     task = Relay() if name == "team" else small_qa(tokenizer)

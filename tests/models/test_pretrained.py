@@ -82,6 +82,7 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_sharded_checkpoints_and_their_exports_match_transformers(tmp_path, case):
     random_checkpoint(tmp_path / "in", case)

@@ -49,6 +49,7 @@ def test_a_cache_that_lasts_across_turns_matches_plain_passes(repeats, width):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "max_tokens"), [(104, 4), (300, 4), (103, 200)])
 def test_long_and_short_prompts_are_read_whole_in_any_room(width, max_tokens):
     model, rows = tiny_model(), [[2, 3, 4, 5] * 25, [8, 9]]
@@ -94,6 +95,7 @@ def test_frequencies_follow_the_tempered_distribution():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vocab_size", [7, 36, 1003])
 def test_a_token_is_the_one_that_jax_draws_from_its_key(vocab_size):
     model, rows = tiny_model(vocab_size), 300

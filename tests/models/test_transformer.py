@@ -31,6 +31,7 @@ def test_rematerialisation_keeps_the_gradient_and_saves_less():
         np.testing.assert_allclose(a, b, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-5), ("bfloat16", 0.03)])
 @pytest.mark.parametrize("length", [7, 64])
 def test_fused_attention_gives_the_same_logits_and_gradient(dtype, error, length):

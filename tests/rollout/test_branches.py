@@ -8,6 +8,7 @@ from credax.tasks import Hops
 from tests.support import Relay, prefixes, small_qa, tiny_model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hops", "team", "text"])
 def test_a_fork_repeats_the_past_and_draws_its_own_future(name, tokenizer):
     task = {
@@ -79,6 +80,7 @@ def replayed(task, group_size=8, **masks):
     return played, replays, spent["replay"]
 
 
+@pytest.mark.slow
 def test_fresh_luck_starts_with_the_first_action_that_differs():
     played, replays, _ = replayed(
         Relay(chatter=1), 32, redrawn=[[False, True, False]], fresh_luck=True
@@ -90,6 +92,7 @@ def test_fresh_luck_starts_with_the_first_action_that_differs():
     np.testing.assert_array_equal(new_luck, differs[..., None] & (np.arange(3) > 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hops", "text"])
 def test_a_replay_changes_only_the_chosen_turn_and_what_follows(name, tokenizer):
     task = Hops(num_entities=5, max_hops=2, max_searches=2)
@@ -115,6 +118,7 @@ def test_a_replay_changes_only_the_chosen_turn_and_what_follows(name, tokenizer)
         assert_only_new_tokens_were_read(spent, played, replays)
 
 
+@pytest.mark.slow
 def test_silencing_an_agent_leaves_the_others_luck_alone():
     played, replays, _ = replayed(
         Relay(chatter=1),

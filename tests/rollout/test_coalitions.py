@@ -59,6 +59,7 @@ def test_silencing_an_agent_is_playing_without_it(searches, own):
     np.testing.assert_allclose(scores, played.log_prob, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_only_what_follows_from_a_silence_is_paid_for():
     task = Crew(**BRIEFED)
     policy = Policy(tiny_model(task.spec.vocab_size, num_layers=1))

@@ -50,6 +50,7 @@ def test_the_recorded_keys_replay_an_episode_under_either_driver(task):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [HOPS, Hops(), Relay(2), Forgetful()], ids=range(4))
 def test_the_loss_sees_the_distribution_that_was_sampled(task):
     policy = Policy(tiny_model(task.spec.vocab_size), temperature=1.7)
@@ -60,6 +61,7 @@ def test_the_loss_sees_the_distribution_that_was_sampled(task):
     assert not scores.entropy[~episodes.action_mask].any()
 
 
+@pytest.mark.slow
 def test_bfloat16_keeps_log_probabilities_in_float32():
     policy = Policy(tiny_model(26, dtype="bfloat16"))
     episodes = played(Hops(), policy)
@@ -68,6 +70,7 @@ def test_bfloat16_keeps_log_probabilities_in_float32():
     assert jnp.abs(again - episodes.log_prob)[episodes.action_mask].mean() < 0.01
 
 
+@pytest.mark.slow
 def test_legal_tokens_limit_the_sampler_and_the_entropy(hops):
     verbs = hops.tokens[..., 0, 3]
     assert set(HOPS.decode(verbs.ravel().tolist()).split()) == {"search", "answer"}
@@ -100,6 +103,7 @@ def test_finished_episodes_stay_frozen_and_cut_ones_are_flagged(hops):
     assert not hops.reward[~hops.turn_mask].any()
 
 
+@pytest.mark.slow
 def test_an_episode_that_outgrows_its_context_is_truncated():
     class Cramped(Hops):
         @property
@@ -140,6 +144,7 @@ def test_a_message_reaches_the_other_agent_as_tokens_and_nothing_else_does():
         assert episode.log_prob[1, 2] == pytest.approx(alone, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_one_agents_extra_turns_leave_the_others_luck_unchanged():
     uniform = Policy(tiny_model(6), temperature=1e6)
     short, long = played(Relay(0), uniform), played(Relay(3), uniform)
@@ -161,6 +166,7 @@ def test_a_reset_context_holds_only_what_was_carried_over():
     assert episode.log_prob[1].sum() == pytest.approx(alone, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_text_episodes_keep_the_ids_that_were_sampled(tokenizer):
     task, policy = small_qa(tokenizer), Policy(tiny_model(len(tokenizer)))
     episodes = played(task, policy, problems=2, group_size=2)
@@ -184,6 +190,7 @@ def test_a_text_task_is_not_stepped_after_its_episode_ends(tokenizer):
     assert [group.turn_mask.sum() for group in episodes] == [1, 3]
 
 
+@pytest.mark.slow
 def test_seeds_can_be_vmapped():
     keys = jax.random.split(KEY, 2)
     run = jax.jit(lambda key: play(key, POLICY, HOPS, jnp.arange(3), group_size=2))

@@ -32,6 +32,7 @@ def case(name):
     return task, task.tree, Policy(tiny_model(task.spec.vocab_size, num_layers=1), 1.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "episodes"),
     [("hops", 4 + 4 * 4 + 16 * 8), ("team", 6**3), ("cramped", 6**3)],
@@ -58,6 +59,7 @@ def test_the_tree_holds_what_the_sampler_plays_as_often_as_it_plays_it(name, epi
     assert (np.abs(seen - expected) < 5 * np.sqrt(expected) + 2).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hops", "team"])
 def test_exact_advantages_give_the_derivative_of_the_enumerated_return(name):
     _, tree, policy = case(name)
@@ -85,6 +87,7 @@ def test_exact_advantages_give_the_derivative_of_the_enumerated_return(name):
     chex.assert_trees_all_close(ours, by_theorem, plain, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_values_match_the_mean_of_forks_from_the_same_state():
     task, tree, policy = case("hops")
 

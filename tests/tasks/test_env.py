@@ -171,6 +171,7 @@ def test_calls_run_at_once(tokenizer):
     assert (played.returns == 1.5).all()
 
 
+@pytest.mark.slow
 def test_listed_actions_have_the_chances_of_a_plain_masked_pass(tokenizer, policy):
     task = corridor(tokenizer, admissible=True)
     played = play(KEY, policy, task, jnp.arange(2), group_size=4)

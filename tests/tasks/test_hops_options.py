@@ -102,6 +102,7 @@ def test_answers_have_a_long_tail_and_the_demonstrator_lists_those_it_found():
     )
 
 
+@pytest.mark.slow
 def test_only_the_warm_start_has_hints_and_they_look_like_a_siblings():
     task = Hops(hint_rate=0.5)
     word = task.vocabulary.index("hint")
@@ -116,6 +117,7 @@ def test_only_the_warm_start_has_hints_and_they_look_like_a_siblings():
     assert task.hint(state, episode).tolist() == prompt.tolist()
 
 
+@pytest.mark.slow
 def test_a_pool_is_fixed_and_has_its_flaws_but_held_out_questions_have_none():
     careful = {"haste": 0, "distraction": 0, "gullibility": 0, "rumour_rate": 0}
     flaws = {"shortcut_rate": 0.2, "unanswerable_rate": 0.3, "shallow_questions": 100}

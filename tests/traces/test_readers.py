@@ -312,6 +312,7 @@ def test_a_huge_value_and_a_cut_archive_keep_what_came_before(tmp_path, monkeypa
     assert len(episodes) > 700 and "cannot read" in error
 
 
+@pytest.mark.slow
 def test_ten_times_the_lines_take_no_more_memory(tmp_path):
     def peak(count):
         path = write_lines(tmp_path / "log.jsonl", [searches("x" * 2000)] * count)
@@ -324,6 +325,7 @@ def test_ten_times_the_lines_take_no_more_memory(tmp_path):
     assert peak(100) * 2 > peak(1000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("folder", "count"),
     {

@@ -106,11 +106,13 @@ def compare_with_padded(name, seeds=range(2)):
         assert 0 < tokens < padded_tokens
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_log_probs_and_gradients_equal_the_padded_ones(name, small_packs):
     compare_with_padded(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [SMALL_HOPS, Relay(chatter=1)], ids=["hops", "team"])
 def test_episodes_and_forks_do_not_depend_on_the_pool(task):
     policy = Policy(tiny_model(task.spec.vocab_size))
@@ -121,6 +123,7 @@ def test_episodes_and_forks_do_not_depend_on_the_pool(task):
         np.testing.assert_allclose(played.log_prob, expected.log_prob, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_batch_that_the_pool_cannot_hold_is_played_in_waves():
     task = Dig()
     policy = Policy(tiny_model(task.spec.vocab_size))
@@ -163,6 +166,7 @@ def update(method, on_host=True, rank=0, dtype="float32", **changes):
     return *trainer.update(KEY, backbone, state, jnp.arange(4)), played
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "changes"),
     [(GRPO(), {"epochs": 2, "loss": {"kl_weight": 0.1}}), (PPO(), {"rank": 2})],
@@ -205,6 +209,7 @@ def test_a_batch_of_ties_runs_nothing():
     assert metrics["train/entropy"] > 0 and not metrics["train/skipped"]
 
 
+@pytest.mark.slow
 def test_rounding_in_bfloat16_clips_no_on_policy_step():
     loss = {"kl_weight": 0, "clip_low": 1e-5, "clip_high": 1e-5}
     _, metrics, _ = update(FirstGroup(), dtype="bfloat16", loss=loss)

@@ -66,6 +66,7 @@ def test_own_adapters_and_a_methods_history_survive_a_stop(tiny_checkpoint, tmp_
     np.testing.assert_allclose(logits[1], resumed.policy.own[1](ids), atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -51,6 +51,7 @@ def first_moment(state):
     return state.learner.optimizer[1][0].mu
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "mode", ["token_mean", "sequence_mean", "sequence_sum", "constant"]
 )
@@ -99,6 +100,7 @@ def test_accumulated_gradients_match_the_loss_written_out(mode):
     assert metrics["tokens/play"] == episodes.token_mask.sum()
 
 
+@pytest.mark.slow
 def test_host_micro_batches_shed_padding_without_changing_the_gradient(tokenizer):
     task = small_qa(tokenizer, passage_tokens=200)
     episodes = demonstrate(KEY, task, jnp.arange(2))
@@ -143,10 +145,12 @@ class OwnLoss(BestAndWorst):
         return jnp.full(len(episodes), 3.0)
 
 
+@pytest.mark.slow
 def test_a_methods_own_loss_is_a_mean_over_the_episodes_that_it_kept():
     assert update(OwnLoss(), micro_batch_size=2)[1]["train/loss"] == pytest.approx(3)
 
 
+@pytest.mark.slow
 def test_observations_stay_out_of_the_loss_and_weights_scale_it():
     _, metrics = update(Careless(scale=3))
     assert metrics["train/loss"] == pytest.approx(-3, abs=1e-4)
@@ -165,11 +169,13 @@ def test_the_kl_in_the_reward_reaches_the_method_but_not_the_logged_reward():
     assert m["method/reward"] == pytest.approx(m["train/reward"] - charge, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_later_epochs_are_clipped():
     _, metrics = update(epochs=3, optimizer={"learning_rate": 0.05, "warmup_steps": 0})
     assert metrics["train/clip_fraction"] > 0
 
 
+@pytest.mark.slow
 def test_the_sequence_ratio_spans_all_the_contexts_of_an_episode():
     episodes = jax.jit(
         lambda: play(KEY, Policy(tiny_model(6)), Relay(), jnp.arange(1))
@@ -192,6 +198,7 @@ def test_the_sequence_ratio_spans_all_the_contexts_of_an_episode():
     assert metrics["clip_fraction"] == 0
 
 
+@pytest.mark.slow
 def test_lora_in_bfloat16_trains_only_float32_adapters():
     base = tiny_model(TASK.spec.vocab_size, num_layers=1, dtype="bfloat16", remat=True)
     base = jax.tree.map(lambda x: x.astype(jnp.bfloat16), base)

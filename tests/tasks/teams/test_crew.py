@@ -34,6 +34,7 @@ def test_shapley_tells_the_planted_agents_apart_where_leave_one_out_cannot():
     np.testing.assert_allclose(shares.sum(-1), played.returns[:, 0], atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("team", "options"),
     [
@@ -55,6 +56,7 @@ def test_every_shape_can_be_won_by_legal_actions_within_its_contexts(team, optio
     assert legal[..., 0][np.asarray(actions.mask)].all()
 
 
+@pytest.mark.slow
 def test_an_agent_sees_only_its_clue_and_what_it_is_told():
     task = Crew(num_slots=2, team_options={"workers": 2}, **FLAWLESS)
     episode = jax.device_get(scripted(task, 1)[0, 0])
@@ -69,6 +71,7 @@ def test_an_agent_sees_only_its_clue_and_what_it_is_told():
     assert planner == ["@planner", *told, "answer:", *claims]
 
 
+@pytest.mark.slow
 def test_the_shares_of_harmful_and_idle_turns_are_the_demonstrators_habits():
     played = scripted(Crew(sloppiness=0.3, laziness=0.1), 2048)
     shares = [played.info[f"{x}_share"].sum(-1).mean() for x in ("harmful", "idle")]
@@ -77,6 +80,7 @@ def test_the_shares_of_harmful_and_idle_turns_are_the_demonstrators_habits():
     assert played.returns.mean() == pytest.approx((0.6 + 0.1 / 4) ** 3, abs=0.03)
 
 
+@pytest.mark.slow
 def test_a_skim_is_sufficient_but_leaves_the_generator_to_guess():
     options = {"searches": 1, "abstain": False}
     task = Crew(

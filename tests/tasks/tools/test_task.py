@@ -60,6 +60,7 @@ def raw(text):
     return says(f"<tool_call>{text}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("turn", "observed", "fact"),
     [
@@ -161,6 +162,7 @@ def test_a_long_result_is_cut_and_the_frame_survives(tokenizer, tmp_path):
     assert text.endswith('."<|end|><|start|>assistant\n')
 
 
+@pytest.mark.slow
 def test_replays_and_forks_call_neither_tool_nor_reward_again(tokenizer, tmp_path):
     rolls, grades = itertools.count(), itertools.count()
 
