@@ -34,7 +34,8 @@ class TextWorldExpress:
 
     def reset(self, seed: int) -> tuple[str, dict[str, Any]]:
         state = json.loads(self._server.generateNewGameJSON(seed, self._fold, False))
-        self._seed, self._score, self._plan = seed, 0.0, None
+        self._seed, self._score = seed, 0.0
+        self._plan: list[str] | None = None
         return (
             f"{self._server.getTaskDescription()}\n{state['observation'].strip()}",
             _info(state),
