@@ -113,9 +113,11 @@ class Run:
             # What `Method.prepare` added belongs to the training task.
             blank = init_method(experiment.key(Stream.METHOD), self.method, self.policy)
             state = with_frozen(part_of(self._method_state, blank), self._frozen)
-            return local_copy(
-                (explain if on_host else jax.jit(explain))(self.policy, state)
+            # It runs once, so optimising would take longer than it saves.
+            quickly = jax.jit(
+                explain, compiler_options={"xla_backend_optimization_level": 0}
             )
+            return local_copy((explain if on_host else quickly)(self.policy, state))
 
     def export(self, folder: str | os.PathLike[str]) -> None:
         """Writes the policy to a new or empty folder, for `transformers` to load.
