@@ -65,6 +65,7 @@ class Env(Split, TextTask):
         admissible: Limits sampling and the loss to `info["admissible_actions"]`, or
             `"admissible_commands"`, `"valid_actions"` or `"validActions"`.
         max_admissible: The most actions that such a list may have.
+        sparse: Pays for success alone, in place of the environment's rewards.
         facts: Numbers in `info` that are logged, and that the exact judge can read.
         expert: For the warm start, `expert(env, observation, info)` gives an action. By
             default it is the environment's own `expert_action()`.
@@ -91,6 +92,7 @@ class Env(Split, TextTask):
     keep_turns: int = 0
     admissible: bool = False
     max_admissible: int = 128
+    sparse: bool = False
     facts: tuple[str, ...] = ()
     expert: str | Function | None = None
     demonstration_files: tuple[str, ...] = ()
@@ -284,12 +286,12 @@ class Env(Split, TextTask):
             heard = episode.window(self.keep_turns) * goes_on
             episode.context = min(episode.turn, sizes.turns - 1)
             width = self.spec.max_length
-        info = {"malformed": malformed, "cut": cut and goes_on}
+        info = episode.report(bool(ids), self._facts)
         return dataclasses.replace(
             self._shown(number, heard, width, goes_on),
-            reward=bool(ids) * now.reward,
+            reward=info["success"] if self.sparse else bool(ids) * now.reward,
             done=done,
-            info=episode.report(bool(ids), self._facts) | info,
+            info=info | {"malformed": malformed, "cut": cut and goes_on},
         )
 
     def _opened(self, episode: Episode, seen: Ids) -> Ids:
