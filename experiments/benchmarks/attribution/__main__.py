@@ -15,8 +15,8 @@ from experiments.benchmarks.attribution import (
     _failures,
     _paragraphs,
     _planted,
+    _searches,
     _simulated,
-    _steps,
     _trials,
 )
 
@@ -26,7 +26,7 @@ EPISODES = flags.DEFINE_integer("episodes", None, "In place of each set's number
 SETS = {
     "hotpotqa": (_paragraphs.measure, "hotpotqa/dev_a.json", 50),
     "2wiki": (_paragraphs.measure, "2wikimultihopqa/dev.json", 30),
-    "agentprocessbench": (_steps.measure, "agentprocessbench/hotpotqa.jsonl.gz", 50),
+    "searches": (_searches.measure, "", 60),
     "who_and_when": (_failures.measure, "who_and_when", 50),
     "tau_bench": (_trials.measure, "tau_bench/gpt-4o-airline.json.gz", 160),
     "alfworld": (_planted.measure, "alfworld/games.tar.xz", 13),

@@ -33,6 +33,7 @@ def summarise(
     rankings: list[dict[str, np.ndarray]],
     labels: list[np.ndarray],
     clusters: Any = None,
+    rival: str = "BM25",
 ) -> dict[str, dict[str, Any]]:
     """Each ranking's figures. `labels` mark the good turns."""
     aurocs = {
@@ -47,7 +48,7 @@ def summarise(
     return {
         name: {
             "auroc": figure(values, clusters),
-            "less_bm25": figure(values - aurocs["BM25"], clusters),
+            f"less_{rival.lower()}": figure(values - aurocs[rival], clusters),
             "first": figure(
                 [
                     first(x[name], good)
