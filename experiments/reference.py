@@ -15,7 +15,7 @@ from credax.cli._main import COMMANDS
 from credax.methods import METHODS
 from credax.tasks import TEAMS
 from credax.training import Config
-from credax.training._experiment import JUDGES, TASKS
+from credax.training._names import JUDGES, TASKS
 from experiments._pages import DOCS, render
 from experiments._text_tasks import TEXT_TASKS
 from experiments.tables import TABLES

@@ -21,7 +21,7 @@ from credax._core.options import from_mapping
 from credax.methods import Credit, Method
 from credax.models import StopRule, Transformer, TransformerConfig
 from credax.tasks import QA, Hops, Spec, Step, Task
-from credax.training import Config
+from credax.training import Config, group_files, read_group
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -142,6 +142,10 @@ def tiny_model(vocab_size=32, seed=0, **changes):
 
 def small_config(**changes):
     return from_mapping(Config, SMALL_RUN | changes)
+
+
+def read_groups(folder):
+    return [read_group(path) for path in group_files(folder)]
 
 
 def small_qa(tokenizer, **changes):

@@ -182,6 +182,24 @@ def test_the_reference_is_current_and_has_every_option():
 
 
 @pytest.mark.slow
+def test_the_documented_commands_run_on_a_small_config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "FILE.py").write_text(f"def get_config():\n    return {SMALL_RUN!r}\n")
+    (tmp_path / "mine.py").write_text("\n".join(python_blocks("docs/extending.md")))
+    smaller = {"FILE": "FILE.py", "steps=100": "steps=2", "seeds=5": "seeds=1"}
+    for page in ("training", "watching", "compare"):
+        text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
+        block = re.findall(r"```(?:console|sh)\n(.*?)```", text, re.DOTALL)[0]
+        for given, small in smaller.items():
+            block = block.replace(given, small)
+        for line in block.splitlines():
+            main(shlex.split(line.removeprefix("$ "), comments=True)[1:])
+    made = "model/config.json", "runs/first/report.html", "runs/compared/table.md"
+    assert all((tmp_path / name).is_file() for name in made)
+
+
+@pytest.mark.slow
 def test_the_first_page_can_be_followed(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(python_blocks("docs/index.md")[0], names := {})

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from credax._core.processes import is_first
+from credax.compare import estimate
 from credax.judges import describe_failures
 from credax.training import Record, Run, as_records, means
 
@@ -28,10 +29,8 @@ def interval(values: np.ndarray) -> tuple[float, float]:
     if np.isin(values, (0, 1)).all():
         test = scipy.stats.binomtest(int(values.sum()), len(values))
         return tuple(test.proportion_ci(method="wilson"))
-    if len(values) < 2:
-        return -np.inf, np.inf
-    half = scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values)
-    return values.mean() - half, values.mean() + half
+    mean, margin, _ = estimate(values)
+    return mean - margin, mean + margin
 
 
 def success_curve(run: Run) -> dict[int, float]:

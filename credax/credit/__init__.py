@@ -91,6 +91,7 @@ from credax.credit._turns._mt_grpo import mt_grpo_advantages
 from credax.credit._turns._skillrise import skillrise_advantages
 from credax.credit._turns._spader import spader_advantages, spader_rewards
 from credax.credit._turns._states import hash_states, number_states, observation_hashes
+from credax.credit._turns._tally import TallyCritic, ngram_tallies, tally_advantages
 from credax.credit._turns._turn_rloo import turn_rloo_advantages
 
 __all__ = [
@@ -98,6 +99,7 @@ __all__ = [
     "CCPOHistory",
     "EvidenceMeasures",
     "SuccessCurve",
+    "TallyCritic",
     "TokenTurns",
     "abseeker_advantages",
     "abseeker_weights",
@@ -135,6 +137,7 @@ __all__ = [
     "message_rewards",
     "monte_carlo_advantages",
     "mt_grpo_advantages",
+    "ngram_tallies",
     "number_states",
     "prover_advantages",
     "prover_source",
@@ -159,6 +162,7 @@ __all__ = [
     "spader_rewards",
     "split_turns",
     "success_curve",
+    "tally_advantages",
     "taspo_advantages",
     "taspo_shifts",
     "tokens_to_turns",

@@ -47,6 +47,7 @@ from credax.methods._turns._oracle import Oracle
 from credax.methods._turns._ppo import PPO
 from credax.methods._turns._skillrise import SkillRise
 from credax.methods._turns._spader import SPADER
+from credax.methods._turns._tally import Tally
 
 __all__ = [
     "C3",
@@ -96,5 +97,6 @@ __all__ = [
     "ShapleyTurns",
     "Shuffled",
     "SkillRise",
+    "Tally",
     "TurnRLOO",
 ]

@@ -58,6 +58,7 @@ from credax.tasks._text import (
 from credax.tasks._tools._task import Tools
 from credax.tasks._tools._template import with_tools
 from credax.tasks._toy._chains import Chains
+from credax.tasks._toy._corridor import Corridor
 from credax.tasks._toy._hops._task import Hops
 from credax.tasks._toy._memory import Memory
 from credax.tasks._toy._skills import Skills
@@ -68,6 +69,7 @@ __all__ = [
     "ALFWorld",
     "Answers",
     "Chains",
+    "Corridor",
     "Crew",
     "Env",
     "EnvSequence",

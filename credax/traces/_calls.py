@@ -10,6 +10,7 @@ from credax._core.hashing import json_digest
 from credax.traces._answers import succeeded
 from credax.traces._episode import Episode, Turn
 from credax.traces._failures import check_failed, check_scale
+from credax.traces._relays import without_relays
 from credax.traces._targets import Unusable
 
 # A call's arguments end at the last bracket before the next call.
@@ -69,9 +70,12 @@ def by_task(episodes: Iterable[Episode]) -> dict[str, Task]:
 
 def trial_of(episode: Episode, has_tools: bool) -> Trial:
     turns, made = [], collections.Counter[str]()
-    for turn in episode.turns:
-        calls, refused = [], bool(_REFUSAL.match(turn.observation))
-        for tool, text in _written(turn) if turn.calls or not has_tools else ():
+    _, of_agents = without_relays(episode)
+    for index, turn in enumerate(episode.turns):
+        turn, calls = of_agents.get(index, turn), []
+        acts = index in of_agents and (turn.calls or not has_tools)
+        refused = bool(_REFUSAL.match(turn.observation))
+        for tool, text in _written(turn) if acts else ():
             digest = json_digest([text, refused])[:16]
             shown = text if len(text) <= _SHOWN else f"{text[: _SHOWN - 3]}..."
             calls.append(Call(tool, digest, made[digest], refused, shown))

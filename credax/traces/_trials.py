@@ -10,6 +10,7 @@ from credax.traces._departures import Departures
 from credax.traces._episode import Episode
 from credax.traces._failures import check_failed
 from credax.traces._options import Options
+from credax.traces._relays import relays
 from credax.traces._scorer import Cost, Row, Scorer, Verdict, blamed
 from credax.traces._suspects import rank
 from credax.traces._targets import Unusable
@@ -100,6 +101,13 @@ class Trials(Scorer):
 def _verdict(
     episode: Episode, causes: list[_Cause], flags: list[str], fields: Row
 ) -> Verdict:
+    # What is left out where a relay speaks was for the next agent to do.
+    agents = sorted(set(range(len(episode.turns))) - relays(episode))
+    causes = [
+        x._replace(turn=next((t for t in agents if t >= x.turn), agents[-1]))
+        for x in causes
+        if agents
+    ]
     weights = [0.0] * len(episode.turns)
     for cause in causes:
         weights[cause.turn] = max(weights[cause.turn], cause.weight)

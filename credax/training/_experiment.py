@@ -17,19 +17,15 @@ from credax._core.code import code_digest, is_built_in
 from credax._core.functions import with_names
 from credax._core.options import find_class, from_mapping, option_fields
 from credax._core.processes import once
-from credax.judges import ExactJudge, Judge, LocalJudge, OpenAIJudge, RewardModelJudge
+from credax.judges import ExactJudge, Judge
 from credax.methods import (
     Evaluation,
     GradientEstimate,
     ImitationWeights,
     Method,
-    Objective,
     check_fit,
     check_group_size,
     make_method,
-    methods_that_fit,
-    needs,
-    uses_advantages,
 )
 from credax.models import (
     Backbone,
@@ -40,56 +36,26 @@ from credax.models import (
     load_tokenizer,
 )
 from credax.tasks import (
-    QA,
-    Chains,
     Closes,
-    Crew,
-    Env,
-    EnvSequence,
-    FromFiles,
-    Hops,
-    MathTeam,
-    Memory,
-    QATeam,
     Remote,
-    Sessions,
-    Skills,
-    Solutions,
     Task,
     TextTask,
-    Tools,
     UsesFunctions,
-    check_needs,
 )
-from credax.training._config import AUTO, Config, RolesConfig
+from credax.training._config import AUTO, Config
 from credax.training._defaults import with_critic_rate, with_rates
+from credax.training._fit import (
+    check_method,
+    check_model,
+    check_task,
+    check_update,
+    longest_prompt,
+)
 from credax.training._memory import Footprint, check_memory, footprint, is_large
 from credax.training._mesh import check_mesh, on_mesh
 from credax.training._model import for_device, load_model, new_shape
-from credax.training._update._roles import check_roles
+from credax.training._names import JUDGES, TASKS
 from credax.training._update._trainer import Trainer
-
-TASKS: dict[str, type[Task]] = {
-    "hops": Hops,
-    "qa": QA,
-    "tools": Tools,
-    "env": Env,
-    "env_sequence": EnvSequence,
-    "crew": Crew,
-    "qa_team": QATeam,
-    "math_team": MathTeam,
-    "sessions": Sessions,
-    "memory": Memory,
-    "skills": Skills,
-    "chains": Chains,
-    "solutions": Solutions,
-}
-JUDGES: dict[str, type[Judge]] = {
-    "exact": ExactJudge,
-    "local": LocalJudge,
-    "openai": OpenAIJudge,
-    "reward_model": RewardModelJudge,
-}
 
 
 class Stream(enum.IntEnum):
@@ -219,30 +185,19 @@ class Experiment:
         try:
             check_memory(self.footprint())
         except InputError as error:
-            raise InputError(f"{error}{_longest(self.task)}") from error
+            raise InputError(f"{error}{longest_prompt(self.task)}") from error
 
     def complete(self) -> None:
         """Checks that the parts can train together, and completes the config."""
         config, method, judge, task = self.config, self.method, self.judge, self.task
         check_group_size(method, config.group_size, config.method)
-        _check_update(config, method)
+        check_update(config, method)
         with self.playing():  # A check may step the task.
-            self.check_method(task)
+            check_method(method, task, judge)
             if self.weigher:
                 check_fit(self.weigher, task, judge)
-        check_roles(config.roles, task)
-        if config.roles.apart and "gold" in method.needs:
-            raise InputError(
-                f"{config.method} scores answers with one model; leave roles.own and "
-                "roles.frozen empty"
-            )
-        if config.eval.agents:
-            check_needs("eval.agents", task, {"fork"})
-        if config.warm_start.steps and "demonstrate" not in task.provides:
-            raise InputError(
-                f"task {config.task} has no demonstrations; set warm_start.steps=0"
-            )
-        self.check_model()
+        check_task(config, method, task)
+        check_model(config, task, self._shape)
         self.config = dataclasses.replace(
             config,
             loss=config.loss.settled(method.paper_loss),
@@ -250,29 +205,6 @@ class Experiment:
             method_options=_options(method),
             judge_options=_options(judge),
         )
-
-    def check_model(self) -> None:
-        config, task, shape, spec = self.config, self.task, self._shape, self.task.spec
-        # A text model may have more rows than its tokenizer has tokens.
-        spare = shape.vocab_size - spec.vocab_size
-        if (
-            spec.max_length > shape.max_positions
-            or spare < 0
-            or (spare and task.jittable)
-        ):
-            raise InputError(
-                f"task {config.task} has {spec.max_length} positions and "
-                f"{spec.vocab_size} token ids, but {config.model.pretrained} has "
-                f"{shape.max_positions} and {shape.vocab_size}{_longest(task)}"
-            )
-
-    def check_method(self, task: Task) -> None:
-        method, judge = self.method, self.judge
-        try:
-            check_fit(method, task, judge)
-        except InputError as error:
-            fitting = ", ".join(methods_that_fit(task, judge))
-            raise InputError(f"{error}; methods that fit: {fitting}") from error
 
     @functools.cached_property
     def code(self) -> dict[str, str]:
@@ -373,45 +305,6 @@ class Experiment:
     def load_model(self) -> tuple[Backbone, Params]:
         """The model as it is before any training."""
         return load_model(self.key(Stream.MODEL), self.config.model, self.architecture)
-
-
-def _check_update(config: Config, method: Method) -> None:
-    """Refuses options that the method's kind of update would ignore."""
-    name, model = config.method, config.model
-    if needs(method, "score_head") and not model.score_head:
-        raise InputError(f"{name} trains a score head; set model.score_head")
-    if model.head_only and (config.warm_start.steps or not needs(method, "score_head")):
-        raise InputError(
-            "model.head_only leaves no policy to train; it needs warm_start.steps=0 "
-            "and a method such as lca"
-        )
-    if not uses_advantages(method) and config.roles != RolesConfig():
-        raise InputError(f"{name} trains one model for all roles; leave roles unset")
-    if config.loss.kl_reward_weight and isinstance(method, Objective):
-        raise InputError(
-            f"{name} has a loss of its own, which loss.kl_reward_weight would not reach"
-        )
-    if config.loss.kl_reward_weight and needs(method, "task_reward"):
-        raise InputError(
-            f"{name} credits the task's own reward, which loss.kl_reward_weight would "
-            "not reach; use loss.kl_weight"
-        )
-    if isinstance(method, GradientEstimate) and model.freeze_embeddings:
-        raise InputError(
-            f"{name} moves all weights or LoRA's; unset model.freeze_embeddings"
-        )
-    if isinstance(method, GradientEstimate) and config.epochs * config.mini_batches > 1:
-        raise InputError(
-            f"{name} takes one step for each batch; set epochs=1 and mini_batch_size=0"
-        )
-
-
-def _longest(task: Task) -> str:
-    """Every episode has room for the longest prompt, so one record can be the cause."""
-    if not isinstance(task, FromFiles):
-        return ""
-    length, place = max(task.prompt_lengths)
-    return f"; the longest prompt has {length:,} tokens ({place})"
 
 
 def _options(instance: Any) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import math
 import os
 import shutil
 import time
@@ -31,7 +30,12 @@ from credax.training._progress import Progress
 from credax.training._run import Run
 from credax.training._storage._checkpoints import Checkpoints, shapes_of
 from credax.training._storage._episodes import drop_after, save_group
-from credax.training._storage._metrics import MetricsLog, best_step, read_metrics
+from credax.training._storage._metrics import (
+    MetricsLog,
+    as_logged,
+    best_step,
+    read_metrics,
+)
 from credax.training._storage._workdir import Workdir, default_workdir
 from credax.training._update._optimizer import check_progress
 from credax.training._update._state import TrainState, init_method, keeps_reference
@@ -276,12 +280,11 @@ class _Loop:
 
     def _is_best(self, success: float) -> bool:
         """Records the step's success. A tie is not worth a checkpoint."""
-        steps, success = self.checkpoints.steps, float(f"{success:.7g}")  # As logged.
-        kept = (x.get("eval/success") for x in self._scores if x["step"] in steps)
-        best = max((x for x in kept if x is not None), default=-math.inf)
-        if math.isfinite(success):
-            self._scores.append({"step": self.step, "eval/success": success})
-        return self.config.keep_best and success > best
+        row = {"step": self.step, "eval/success": as_logged(success)}
+        rivals = [*self.checkpoints.steps, self.step]
+        self._scores.append(row)
+        best = best_step(self._scores, rivals, latest=False)
+        return self.config.keep_best and best == self.step
 
     def _save(self) -> None:
         if self.log:

@@ -29,6 +29,7 @@ from credax.training._config import Config, MeshConfig
 from credax.training._dotted import with_values
 from credax.training._evaluation import make_evaluator
 from credax.training._experiment import Experiment, Stream
+from credax.training._fit import check_method, check_model
 from credax.training._memory import evaluated_together
 from credax.training._mesh import on_mesh
 from credax.training._storage._checkpoints import Checkpoints, part_of, shapes_of
@@ -87,7 +88,7 @@ class Run:
         self._check_held_out()
         experiment, task = self._experiment, self.task.held_out
         with experiment.playing():
-            experiment.check_method(self.task)
+            check_method(self.method, self.task, experiment.judge)
         if task.jittable:
             experiment.connect()
         on_host, together = experiment.on_host, evaluated_together(self.config)
@@ -196,28 +197,27 @@ def load_run(
         folder.opened(cache_root(None)),
         Checkpoints(folder.checkpoints, read_only=True) as checkpoints,
     ):
-        step = folder.chosen_step(checkpoint)
-        backbone, params = experiment.load_model()
+        step = folder.chosen_step(checkpoint, checkpoints.steps)
+        backbone, state = _untrained(experiment)
         folder.check_fingerprints(base_model=digest(backbone.frozen))
-        params = with_own_copies(params, experiment.config.roles.apart)
-        policy = policy_of(backbone, params, experiment.config.temperature)
-        method = init_method(experiment.key(Stream.METHOD), experiment.method, policy)
-        # The optimiser and the reference policy stay on disk.
-        needed = TrainState(LearnerState(params, (), jnp.int32(0)), None, method)
-        shapes = shapes_of(split_weights(needed))
-        del params, policy, method, needed
-        state = checkpoints.restore(step, shapes)
+        state = shapes_of(split_weights(state))
+        state = checkpoints.restore(step, state)
         return Run(experiment, folder, step, backbone, state)
 
 
 def untrained_run(config: Config) -> Run:
     """The config's model as it is loaded, to be evaluated. Nothing is written."""
     experiment = Experiment(config)
-    experiment.check_model()
+    check_model(config, experiment.task, experiment.architecture)
     experiment.settle_dtype()
     with on_mesh(config.mesh):
-        backbone, params = experiment.load_model()
-        policy = policy_of(backbone, params, config.temperature)
-        method = init_method(experiment.key(Stream.METHOD), experiment.method, policy)
-        state = TrainState(LearnerState(params, (), jnp.int32(0)), None, method)
-        return Run(experiment, None, 0, backbone, state)
+        return Run(experiment, None, 0, *_untrained(experiment))
+
+
+def _untrained(experiment: Experiment) -> tuple[Backbone, TrainState]:
+    """A state without the optimiser and the reference policy, which a `Run` lacks."""
+    (backbone, params), config = experiment.load_model(), experiment.config
+    params = with_own_copies(params, config.roles.apart)
+    policy = policy_of(backbone, params, config.temperature)
+    method = init_method(experiment.key(Stream.METHOD), experiment.method, policy)
+    return backbone, TrainState(LearnerState(params, (), jnp.int32(0)), None, method)

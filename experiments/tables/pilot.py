@@ -1,76 +1,81 @@
-"""Chooses the setting on `hops`, from runs of the baseline and the oracle alone.
+"""Chooses the long settings, from runs of GRPO and the oracle alone.
 
-    python -m experiments.tables.pilot
+    python -m experiments.tables.pilot [TASK]
 
-Of every candidate and length of run, it takes the one where the oracle leads most, each
-arm at its best rate, among those where the baseline learns (gains 0.1 or more).
+Of a task's candidates, it takes the one where GRPO needs the most times the oracle's
+tokens to reach `TARGET`, each at its best learning rate.
 """
 
-import dataclasses
+import math
+import sys
 from typing import Any
 
 import numpy as np
 
-from credax.compare import compare
+from credax.compare import Arm, compare, reaching
 from credax.training import Config, changed
 from experiments._pages import RESULTS
 from experiments._store import Store
-from experiments.tables._hops import GRPO, HOPS, ORACLE
+from experiments.tables._long import CORRIDOR, LONG_HOPS
 
-CANDIDATES: dict[str, dict[str, Any]] = {
-    "default": {},
-    "distracted": {"distraction": 0.5, "haste": 0.2},
-    "long": {"min_hops": 3, "max_hops": 4, "distraction": 0.4, "haste": 0.2},
+TARGET = 0.7
+_CANDIDATES: dict[str, tuple[Config, list[dict[str, Any]]]] = {
+    "corridor": (
+        CORRIDOR.config,
+        [
+            {"num_locks": 8, "outcome_noise": 0.3},
+            {"num_locks": 32, "outcome_noise": 0.3},
+            {"num_locks": 32, "outcome_noise": 0.6},
+        ],
+    ),
+    "hops": (LONG_HOPS.config, [{"outcome_noise": 0.3}, {"outcome_noise": 0.6}]),
 }
-_STEPS, _EVERY = 60, 20
-_RATES = (5e-4, 1e-3, 2e-3, 4e-3)
-_UNIT = _RATES[0]
-_SEEDS = (900, 901, 902, 903)
+_UPDATES = {"grpo": 300, "oracle": 100}
+_RATES = {"corridor": (1e-3, 2e-3, 4e-3), "hops": (5e-4, 1e-3)}
+_SEEDS = (900, 901)
 
 
-def mean_curves(config: Config) -> dict[str, Any]:
-    """For each arm and rate, points of updates, tokens and success."""
-    arms = {
-        (name, rate): dataclasses.replace(arm, name=f"{name}_{rate}", pace=rate / _UNIT)
-        for name, arm in {"baseline": GRPO, "oracle": ORACLE}.items()
-        for rate in _RATES
-    }
-    config = changed(config, {"optimizer.learning_rate": _UNIT})
-    output = RESULTS / "comparisons" / "pilot"
-    found = compare(list(arms.values()), config, output, seeds=_SEEDS, token_budget=1)
-    curves: dict[str, Any] = {"baseline": [], "oracle": []}
-    for (name, _), arm in arms.items():
-        runs = found.results[arm.name]["updates"].curves
-        points = [
-            [[x["updates"], x["tokens"], x["value"]] for x in run] for run in runs
+def tokens_to_target(config: Config, method: str) -> dict[str, float | None]:
+    """By learning rate, on the seeds' mean curve; None if it is not reached."""
+    rates = _RATES[config.task]
+    arms = [Arm(f"{x}", method=method, pace=x / rates[0]) for x in rates]
+    changes = {"optimizer.learning_rate": rates[0], "steps": _UPDATES[method]}
+    config = changed(config, changes | {"eval.every": 10})
+    found = compare(arms, config, "runs/pilot", seeds=_SEEDS, token_budget=1)
+    tokens = {}
+    for name, result in found.results.items():
+        runs = [
+            [(x["tokens"], x["value"]) for x in c] for c in result["updates"].curves
         ]
-        curves[name].append(np.mean(points, 0).round(4).tolist())
-    return curves
+        needed = reaching(np.mean(runs, 0).tolist(), TARGET)
+        tokens[name] = round(needed) if math.isfinite(needed) else None
+    return tokens
 
 
-def choose(results: dict[str, Any]) -> tuple[str, int]:
-    """The candidate and the number of updates that the rule picks."""
-    room = {}
-    for name, curves in results.items():
-        baseline, oracle = (np.array(curves[arm])[..., 2].max(0) for arm in curves)
-        for point in np.flatnonzero(baseline >= baseline[0] + 0.1).tolist():
-            room[name, point * _EVERY] = oracle[point] - baseline[point]
-    return max(room, key=room.__getitem__)
+def room(candidate: dict[str, Any]) -> float:
+    """0 unless both reach the target."""
+    grpo, oracle = (
+        min(filter(None, candidate[method].values()), default=0) for method in _UPDATES
+    )
+    return grpo / oracle if oracle else 0
 
 
-def main() -> None:
-    inputs = {"candidates": CANDIDATES, "rates": _RATES, "seeds": _SEEDS}
-    store = Store(RESULTS / "runs" / "pilot.json", inputs)
-    for name in [name for name in CANDIDATES if name not in store.results]:
-        config = dataclasses.replace(
-            HOPS.config,
-            task_options=CANDIDATES[name],
-            steps=_STEPS,
-            eval=dataclasses.replace(HOPS.config.eval, every=_EVERY),
-        )
-        store.add({name: mean_curves(config)})
-    print("{}, for {} updates".format(*choose(store.results)))
+def main(tasks: list[str]) -> None:
+    store = Store(RESULTS / "pilot.json", {"target": TARGET, "seeds": _SEEDS})
+    for task in tasks or _CANDIDATES:
+        config, candidates = _CANDIDATES[task]
+        if task not in store.results:
+            results = []
+            for options in candidates:
+                own = changed(
+                    config, {f"task_options.{k}": x for k, x in options.items()}
+                )
+                tokens = {method: tokens_to_target(own, method) for method in _UPDATES}
+                results.append({"options": options} | tokens)
+            store.add({task: results})
+        best = max(store.results[task], key=room)
+        print(f"{task}: {best['options']}, with room of {room(best):.1f} times")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

@@ -534,3 +534,9 @@ def test_textworld_expresss_gold_path_is_admissible_and_wins(tokenizer):
             played.returns == 1
         ).all()
         assert (played.tokens[:, 0] == played.tokens[:, 1]).all()
+
+
+def test_a_sparse_reward_pays_only_the_turn_that_succeeds(tokenizer):
+    for sparse, rewards in {False: [0.5, 0.5, 0.5, 0], True: [0, 0, 1, 0]}.items():
+        played = demonstrate(KEY, corridor(tokenizer, sparse=sparse), jnp.arange(1))
+        assert played.reward[0, 0].tolist() == rewards

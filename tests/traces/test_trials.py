@@ -260,3 +260,21 @@ def test_a_real_game_is_explored_whole(tmp_path):
         assert sum(x.chance for x in moves.values()) == pytest.approx(1)
         assert not any("Nothing happens" in x.observation for x in moves.values())
     assert 0 < house.curve([])[0] < 1 and any(x.slip for x in house.moves)
+
+
+def test_a_relay_of_output_is_never_blamed():
+    def team(reward, *said):
+        speakers = {"exitcode": "Computer_terminal"}
+        messages = [
+            {"role": "assistant", "name": speakers.get(x[:8], "coder"), "content": x}
+            for x in said
+        ]
+        return {"task_id": "a", "reward": reward, "messages": messages}
+
+    _, printed, stopped = credit(
+        team(1, "build", "exitcode: 0 at noon", "ship", "exitcode: 0"),
+        team(0, "build", "exitcode: 0 at night", "wipe", "exitcode: 0"),
+        team(0, "build", "exitcode: 0 at dawn"),
+    )
+    assert [x["credit"] < 0 for x in printed["turns"]] == [False, False, True, False]
+    assert stopped["blame"]["agent"] == "coder"

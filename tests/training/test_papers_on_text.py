@@ -19,7 +19,8 @@ from credax.methods import METHODS, check_fit, make_method
 from credax.models import save_pretrained
 from credax.rollout import Policy, Probes, demonstrate
 from credax.tasks import QA, EnvSequence, MathTeam, QATeam, Sessions, Solutions
-from credax.training._experiment import TASKS, Experiment
+from credax.training._experiment import Experiment
+from credax.training._names import TASKS
 from credax.training._pool import PoolSelection
 from credax.training._progress import Progress
 from credax.training._update._optimizer import Optimizer

@@ -22,11 +22,10 @@ from credax.training import (
     load_run,
     make_evaluator,
     means,
-    read_groups,
     train,
 )
 from credax.training._advice import Advisor
-from tests.support import FIXTURES, QA_OPTIONS, SMALL_RUN, small_config
+from tests.support import FIXTURES, QA_OPTIONS, SMALL_RUN, read_groups, small_config
 
 COLD = {"method": "grpo", "warm_start": {"steps": 0}}
 COLD["task_options"] = {"max_hops": 1, "min_hops": 1, "max_searches": 1}

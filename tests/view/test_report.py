@@ -7,9 +7,9 @@ from playwright.sync_api import sync_playwright
 
 from credax._core.checks import InputError
 from credax.cli import main
-from credax.training import read_groups, train
+from credax.training import train
 from credax.view import _groups, report
-from tests.support import ROOT, skip_outside_ci, small_config, write_lines
+from tests.support import ROOT, read_groups, skip_outside_ci, small_config, write_lines
 from tests.training.test_lost_work import bucket  # noqa: F401
 
 MARKUP = "</script><img src=x onerror='document.title=1'>{{ 1 + 1 }}<!--"

@@ -1,12 +1,13 @@
 """The reference that knows the truth."""
 
+from collections.abc import Collection
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from credax._core.checks import check_fields, check_range
 from credax.credit import grpo_advantages, pooled, standardise
-from credax.methods._labels import marked, misread
 from credax.methods._method import Credit, Method
 from credax.methods._registry import built_in
 from credax.rollout import Enumerated, Probes
@@ -26,12 +27,14 @@ class Oracle(Method):
     Fidelity: a reference.
 
     Attributes:
-        label: The fact in the task's `info` that marks a useful turn.
+        label: The fact in the task's `info` that rates a turn; higher is better. `auto`
+            takes `effect`, which tells harm from idleness, or else `useful`.
         weight: Of the label's term.
-        noise: The chance that a label is read wrongly. Exact advantages have none.
+        noise: The chance that a label is read as its opposite. Exact advantages have
+            none.
     """
 
-    label: str = "useful"
+    label: str = "auto"
     weight: float = 1.0
     noise: float = 0.0
 
@@ -41,7 +44,7 @@ class Oracle(Method):
 
     def check(self, task: Task) -> None:
         if not isinstance(task, Enumerated):
-            check_info(self, task, self.label)
+            check_info(self, task, self._fact(check_info(self, task)))
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
@@ -51,10 +54,19 @@ class Oracle(Method):
             exact = tree.advantages(probes.policy)[tree.find(trajectory)]
             return Credit.from_turns(trajectory, exact)
         mask = trajectory.turn_mask
-        labels = misread(key, 1.0 * marked(trajectory, self.label), mask, self.noise)
+        fact = self._fact(trajectory.info)
+        labels = jnp.where(mask, trajectory.info[fact], 0).astype(jnp.float32)
+        opposite = labels.min(initial=0) + labels.max(initial=1) - labels
+        is_wrong = mask & jax.random.bernoulli(key, self.noise, mask.shape)
+        labels = jnp.where(is_wrong, opposite, labels)
         eligible = mask & (trajectory.info.get("eligible", mask) != 0)
         process = standardise(pooled(labels), pooled(eligible), 0).reshape(mask.shape)
         outcome = grpo_advantages(trajectory.returns, mask.any(-1))[..., None]
         return Credit.from_turns(
-            trajectory, outcome + self.weight * process, evidence={self.label: labels}
+            trajectory, outcome + self.weight * process, evidence={fact: labels}
         )
+
+    def _fact(self, reported: Collection[str]) -> str:
+        if self.label != "auto":
+            return self.label
+        return "effect" if "effect" in reported else "useful"

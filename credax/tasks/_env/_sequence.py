@@ -9,7 +9,8 @@ from credax._core.checks import InputError, check_fields
 from credax._core.functions import Function, finished
 from credax.tasks._env._episode import SUCCESS
 from credax.tasks._env._live import reset_outcome, step_outcome
-from credax.tasks._env._task import Env, Sizes
+from credax.tasks._env._options import Sizes
+from credax.tasks._env._task import Env
 
 _NOTES = "Your notes from earlier tasks:\n{document}\n\n{text}"
 _REWRITE = (

@@ -61,10 +61,6 @@ def drop_after(folder: Path, step: int) -> None:
             path.unlink()
 
 
-def read_groups(folder: Path) -> list[list[Record]]:
-    return [read_group(path) for path in group_files(folder)]
-
-
 def read_group(path: Path) -> list[Record]:
     return [json.loads(line) for line in path.read_bytes().splitlines()]
 

@@ -22,14 +22,22 @@ def read_metrics(path: Path, last_step: int) -> list[dict[str, Any]]:
     return rows
 
 
-def best_step(rows: Iterable[Mapping[str, Any]], steps: Collection[int]) -> int | None:
-    """Of those steps, the latest with the highest held-out success."""
+def best_step(
+    rows: Iterable[Mapping[str, Any]], steps: Collection[int], latest: bool = True
+) -> int | None:
+    """Of those steps, the latest or the earliest with the highest held-out success."""
     scored = [
         (row["eval/success"], row["step"])
         for row in rows
         if row["step"] in steps and row.get("eval/success") is not None
     ]
-    return max(scored)[1] if scored else None
+    highest = max((success for success, _ in scored), default=None)
+    best = [step for success, step in scored if success == highest]
+    return (max if latest else min)(best, default=None)
+
+
+def as_logged(value: Any) -> float | None:
+    return float(f"{float(value):.7g}") if math.isfinite(value) else None
 
 
 class MetricsLog:
@@ -69,8 +77,7 @@ class MetricsLog:
         seconds: Mapping[str, float],
     ) -> None:
         step = row.pop("step")
-        values = {name: float(f"{float(x):.7g}") for name, x in metrics.items()}
-        row |= {name: x if math.isfinite(x) else None for name, x in values.items()}
+        row |= (values := {name: as_logged(x) for name, x in metrics.items()})
         line = json.dumps({"step": step} | dict(sorted(row.items())))
         self._newest = line.encode() + b"\n"
         self._file.write(self._newest)
@@ -78,7 +85,7 @@ class MetricsLog:
         for name, value in (
             values | {f"seconds/{k}": x for k, x in seconds.items()}
         ).items():
-            if math.isfinite(value):
+            if value is not None:
                 self._board.add_scalar(name, value, step)
 
     @property

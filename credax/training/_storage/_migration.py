@@ -48,6 +48,7 @@ def earlier_defaults(config: Config, stored: Config, version: int) -> dict[str, 
     defaults = [
         *_FORMAT_1_DEFAULTS.items(),
         ("warm_start.optimizer.learning_rate", 3e-4),
+        *[("method_options.label", "useful")] * (stored.method == "oracle"),
     ]
     return {
         name: default

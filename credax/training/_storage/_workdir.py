@@ -24,7 +24,7 @@ from credax._core.processes import once
 from credax.training._config import AUTO, Config
 from credax.training._dotted import with_values
 from credax.training._model import for_device
-from credax.training._storage._checkpoints import Checkpoints, check_format
+from credax.training._storage._checkpoints import check_format
 from credax.training._storage._metrics import best_step, read_metrics
 from credax.training._storage._migration import (
     FORMAT_VERSION,
@@ -202,10 +202,8 @@ class Workdir:
         if [row.get("step") for row in rows] != list(range(done + 1)):
             raise InputError(f"{self.metrics} lacks some of steps 0 to {done}")
 
-    def chosen_step(self, name: int | str) -> int:
+    def chosen_step(self, name: int | str, steps: list[int]) -> int:
         """Of the `last` checkpoint, the `best`, or one that is named by its step."""
-        with Checkpoints(self.checkpoints, read_only=True) as checkpoints:
-            steps = checkpoints.steps
         if not steps:
             raise InputError(f"{self.path} has no checkpoint yet")
         named = {"last": steps[-1]} | {str(step): step for step in steps}

@@ -12,7 +12,6 @@ import optax
 
 from credax._core.devices import split_weights
 from credax.judges import Judge
-from credax.losses import kl_penalty
 from credax.methods import (
     Credit,
     GradientEstimate,
@@ -32,7 +31,6 @@ from credax.rollout import (
     Generator,
     Policy,
     Probes,
-    episode_metrics,
     generator_for,
     policy_of,
 )
@@ -41,6 +39,13 @@ from credax.training._config import Config, EvalConfig, WarmStartConfig
 from credax.training._defaults import with_rates
 from credax.training._stages import compiled
 from credax.training._update._batches import Batch
+from credax.training._update._experience import (
+    Collected,
+    Experience,
+    charge_kl,
+    played_metrics,
+    under,
+)
 from credax.training._update._learner import Learner
 from credax.training._update._objectives import (
     Metrics,
@@ -57,10 +62,8 @@ from credax.training._update._state import (
     init_method,
     keeps_reference,
 )
-from credax.trajectory import Trajectory, is_listed
+from credax.trajectory import Trajectory
 
-# What the loss runs is counted too, but it is no part of a method's cost in evidence.
-_LOSS_TOKENS = ("tokens/learn", "tokens/reference")
 _OUTSIDE_STAGES: Any = {
     "seed": 0,
     "steps": 0,
@@ -73,14 +76,6 @@ _OUTSIDE_STAGES: Any = {
 }
 
 
-class Collected(NamedTuple):
-    problems: jax.Array
-    trajectory: Trajectory
-    tokens: dict[str, jax.Array]
-    judge_counts: dict[str, jax.Array]
-    off_policy: bool | None  # None if not, so that it is known under `jit`.
-
-
 class _Keys(NamedTuple):
     collect: jax.Array
     credit: jax.Array
@@ -89,17 +84,6 @@ class _Keys(NamedTuple):
     @classmethod
     def of(cls, key: jax.Array) -> "_Keys":
         return cls(*jax.random.split(key, 3))
-
-
-class Experience(NamedTuple):
-    """One step's episodes and credit, ready for the loss."""
-
-    trajectory: Trajectory  # As the method saw it, with any KL in its rewards.
-    credit: Credit
-    batch: Batch
-    metrics: Metrics
-    off_policy: bool | None
-    earned: jax.Array  # The task's own rewards.
 
 
 class Trainer:
@@ -237,20 +221,13 @@ class Trainer:
         played = trajectory = collected.trajectory
         given = self._reference(backbone, state, probes, played)
         if weight := config.loss.kl_reward_weight:
-            trajectory = _charge_kl(played, given["reference"], weight)
+            trajectory = charge_kl(played, given["reference"], weight)
         own = with_frozen(state.method, backbone.frozen)
         credit = self.method.credit(credit_key, own, probes, trajectory)
         batch = self._batch(backbone, state, probes, trajectory, credit, given)
 
-        train = jax.tree.map(jnp.mean, episode_metrics(played))
-        train["tied_groups"] = (jnp.ptp(played.returns, axis=-1) == 0).mean()
-        if not self.task.jittable and not is_listed(played.legal):
-            full = (
-                played.to_turns(played.action_mask) >= self.task.spec.max_action_tokens
-            )
-            train["replies_cut_off"] = full.mean(where=played.turn_mask)
-        metrics = _under(
-            train=train,
+        metrics = under(
+            train=played_metrics(self.task, played),
             method=credit.metrics,
             tokens=probes.tokens,
             judge=probes.judge_counts,
@@ -331,8 +308,7 @@ class Trainer:
             share /= self.config.mini_batches
             train["log_prob_gap"] /= jnp.where(share > 0, share, 1)
         metrics = (
-            _under(train=train, tokens={"learn": jnp.int32(tokens)})
-            | experience.metrics
+            under(train=train, tokens={"learn": jnp.int32(tokens)}) | experience.metrics
         )
         return split_weights(
             state._replace(learner=learner, method=method_state)
@@ -408,31 +384,5 @@ def within_pool(key: jax.Array, problems: jax.Array, kept: jax.Array) -> jax.Arr
     return jnp.where(kept[problems], problems, others)
 
 
-def tokens_spent(metrics: Metrics) -> jax.Array:
-    """The model tokens of one step, over all its probes."""
-    names = (n for n in metrics if n.startswith("tokens/") and n not in _LOSS_TOKENS)
-    return sum((metrics[name] for name in names), jnp.int32(0))
-
-
 def _copied(tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.array(x), tree)
-
-
-def _under(**sections: Metrics) -> Metrics:
-    return {
-        f"{section}/{name}": value
-        for section, metrics in sections.items()
-        for name, value in metrics.items()
-    }
-
-
-def _charge_kl(
-    trajectory: Trajectory, reference: jax.Array, weight: float
-) -> Trajectory:
-    """Takes `weight` times each turn's k1 estimate out of its reward."""
-    kl = kl_penalty(
-        trajectory.log_prob, reference, trajectory.action_mask, estimator="k1"
-    )
-    return dataclasses.replace(
-        trajectory, reward=trajectory.reward - weight * trajectory.to_turns(kl)
-    )
