@@ -78,6 +78,9 @@ RULES = {
         x.outcome, jnp.asarray(x.states) > 1, x.mask
     ),
     "spader": lambda x: credax.spader_advantages(x.rewards, x.mask, count_ended=False),
+    "tally": lambda x: credax.tally_advantages(
+        x.outcome, jnp.asarray(x.extra) - jnp.asarray(x.rewards), x.mask
+    ),
     "abseeker": lambda x: credax.abseeker_advantages(x.rewards, x.mask),
     "gae": lambda x: credax.gae(x.rewards, x.extra, x.mask, lam=0.9).advantages,
     "returns": lambda x: credax.returns_to_go(x.rewards, x.mask),

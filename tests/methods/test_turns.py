@@ -13,7 +13,7 @@ from credax.methods import (
 )
 from credax.methods._registry import check_fit
 from credax.rollout import Policy, Probes, demonstrate
-from credax.tasks import Hops
+from credax.tasks import Corridor, Crew, Hops
 from tests.methods.support import (
     KEY,
     LISTED,
@@ -126,3 +126,39 @@ def test_spader_pays_for_the_first_sight_of_the_answer(episodes):
     expected = first * worth - 0.1 * episodes.info["eligible"] + episodes.reward
     assert first.any()
     np.testing.assert_allclose(rewards, expected, atol=1e-5)
+
+
+def test_the_oracle_ranks_a_lie_below_silence_and_the_truth_above():
+    task = Crew(num_slots=2, planted=("redundant", "saboteur"))
+    played = jax.jit(lambda: demonstrate(KEY, task, jnp.arange(6), group_size=8))()
+    credit, _ = assign(Oracle(), played, task)
+    extra = credit.turn_credit - credax.grpo_advantages(played.returns)[..., None]
+    lies, idle = (played.info[f"{x}_share"] > 0 for x in ("harmful", "idle"))
+    for own, lie, silent, useful in zip(
+        extra, lies, idle, played.info["useful"], strict=True
+    ):
+        assert own[lie].max() < own[silent].min() < own[useful].max()
+    wrong, _ = assign(Oracle(noise=1.0), played, task)
+    close(wrong.evidence["effect"], 2 - played.info["effect"])
+
+
+def test_tally_learns_to_credit_the_doors_for_no_tokens():
+    task, method = Corridor(rooms=8, doors=2, clarity=1.0), methods.Tally(size=128)
+
+    def step(state, key):
+        played = demonstrate(key, task, jnp.arange(8), group_size=8)
+        probes = Probes(None, task, jnp.arange(8), group_size=8)
+        credit = method.credit(key, state, probes, played)
+        assert not probes.tokens
+        return method.update(key, state, played, credit), (credit, played)
+
+    start, keys = method.init(KEY, None), jax.random.split(KEY, 40)
+    credit, played = jax.jit(lambda: jax.lax.scan(step, start, keys)[1])()
+    first = credax.dr_grpo_advantages(played.returns[0])
+    close(credit.turn_credit[0, ..., 0], first / first.std())
+    last, door, opened = (
+        x[-1]
+        for x in (credit.turn_credit, played.info["eligible"], played.info["useful"])
+    )
+    assert last[opened].mean() > 1 > -1 > last[door & ~opened].mean()
+    assert jnp.abs(last[~door]).mean() < jnp.abs(last[door]).mean() / 2

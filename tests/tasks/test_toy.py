@@ -4,7 +4,7 @@ import pytest
 
 from credax import Tokens
 from credax.rollout import demonstrate
-from credax.tasks import Chains, Memory, Skills, Solutions
+from credax.tasks import Chains, Corridor, Hops, Memory, Skills, Solutions
 from tests.support import data_folder, write_lines
 
 KEY = jax.random.key(0)
@@ -144,3 +144,31 @@ def test_the_public_solutions_are_read_whole(tokenizer):
     assert len(task._eval_pool) == 316
     problems = len({each.problem for each in task._eval_pool})
     assert len(task._pool) == 4 * (1057 - problems)
+
+
+def test_only_the_keys_tried_at_doors_decide_a_corridor():
+    task = Corridor(rooms=6, doors=2, clarity=0.5, outcome_noise=0.4, skill=0.6)
+    played = shown(task, 4000)
+    success = played.info["success"].sum(-1)
+    for episode, won in zip(played[:50], success, strict=False):
+        text = words(task, episode, 0)
+        tries = [
+            (int(x[4:]), y)
+            for x, y in zip(text[::3], text[1::3], strict=True)
+            if "lock" in x
+        ]
+        assert len(tries) == 2 and won == all(y == f"key{x % 4}" for x, y in tries)
+    assert success.mean() == pytest.approx(0.7**2, abs=0.03)
+    assert (played.returns != success).mean() == pytest.approx(0.2, abs=0.03)
+    opens = played.tokens[:, 0, 2::3] == task.vocabulary.index("opens")
+    honest = (opens == played.info["useful"])[played.info["eligible"]]
+    assert honest.mean() == pytest.approx(0.75, abs=0.03)
+
+
+def test_noise_on_hops_changes_only_what_the_last_turn_is_paid():
+    plain, noisy = (shown(Hops(outcome_noise=x)) for x in (0.0, 0.4))
+    assert (plain.tokens == noisy.tokens).all()
+    assert (plain.info["success"] == noisy.info["success"]).all()
+    differs = plain.reward != noisy.reward
+    assert not differs[~plain.info["answered"]].any()
+    assert differs.any(-1).mean() == pytest.approx(0.2, abs=0.03)

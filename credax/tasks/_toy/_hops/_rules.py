@@ -24,6 +24,7 @@ class Rules:
         legal_only: Whether sampling is limited to well-formed actions.
         terse: Whether a search is the entity alone, so that turns differ in length.
         link_reward: Paid for each useful search.
+        outcome_noise: The chance that a coin is paid in place of the success.
         haste: How often the demonstrator answers before it knows.
         distraction: How often it repeats the first search or searches at random.
         gullibility: How often it goes by a rumour rather than the last fact.
@@ -47,6 +48,7 @@ class Rules:
     legal_only: bool = False
     terse: bool = False
     link_reward: float = 0.0
+    outcome_noise: float = 0.0
     haste: float = 0.35
     distraction: float = 0.2
     gullibility: float = 0.5
@@ -69,7 +71,7 @@ class Rules:
         check_fields(self, num_entities=self.max_hops + self.num_answers + 1)
         for name in ("rumour_rate", "haste", "distraction", "gullibility"):
             check_range(name, getattr(self, name), 0, 1)
-        for name in ("draft_rate", "hint_rate", "shortcut_rate"):
+        for name in ("draft_rate", "hint_rate", "shortcut_rate", "outcome_noise"):
             check_range(name, getattr(self, name), 0, 1)
         rivals = {"miss_rate": "rumour_rate", "unanswerable_rate": "shortcut_rate"}
         for name, other in rivals.items():

@@ -105,6 +105,10 @@ class Hops(Rules, Task):
         news = result.named & (result.useful | unheard_of)
         lead = jnp.where(result.useful | result.misleading, heard[2], state.lead)
         goes_on = ~move.answered & (state.searches < self.max_searches)
+        paid = info["success"]
+        if self.outcome_noise:
+            noisy, coin = jax.random.uniform(jax.random.fold_in(key, 3), (2,))
+            paid = jnp.where(~goes_on & (noisy < self.outcome_noise), coin < 0.5, paid)
         return Step(
             state=state._replace(
                 known=jnp.minimum(state.known + result.useful, state.hops),
@@ -117,7 +121,7 @@ class Hops(Rules, Task):
                 trusted=state.trusted | (result.named & result.useful),
             ),
             observation=Tokens(heard, 3 * goes_on),
-            reward=info["success"] + self.link_reward * result.useful,
+            reward=paid + self.link_reward * result.useful,
             done=move.answered,
             info=info,
             legal=legal_tokens(self),
