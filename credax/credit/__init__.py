@@ -91,7 +91,7 @@ from credax.credit._turns._mt_grpo import mt_grpo_advantages
 from credax.credit._turns._skillrise import skillrise_advantages
 from credax.credit._turns._spader import spader_advantages, spader_rewards
 from credax.credit._turns._states import hash_states, number_states, observation_hashes
-from credax.credit._turns._tally import TallyCritic, ngram_tallies, tally_advantages
+from credax.credit._turns._tally import TallyCritic, tally_advantages, token_tallies
 from credax.credit._turns._turn_rloo import turn_rloo_advantages
 
 __all__ = [
@@ -137,7 +137,6 @@ __all__ = [
     "message_rewards",
     "monte_carlo_advantages",
     "mt_grpo_advantages",
-    "ngram_tallies",
     "number_states",
     "prover_advantages",
     "prover_source",
@@ -165,6 +164,7 @@ __all__ = [
     "tally_advantages",
     "taspo_advantages",
     "taspo_shifts",
+    "token_tallies",
     "tokens_to_turns",
     "turn_rloo_advantages",
     "turns_to_tokens",

@@ -1,6 +1,7 @@
 """Experiments that compare methods fairly, and the pages that are made from them."""
 
 from credax._core.checks import check_choice
+from experiments.tables import _long
 from experiments.tables._design import Table
 from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
@@ -31,6 +32,7 @@ TABLES = {
     table.name: table
     for table in (
         LEADERBOARD,
+        *_long.TABLES,
         lapo.TABLE,
         iapo.TABLE,
         taspo.TABLE,

@@ -1,29 +1,140 @@
-"""The long settings, which `pilot.py` chose."""
+"""The long settings, which `pilot.py` chose, and their tables."""
 
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from credax.credit import TallyCritic
+from credax.methods import Credit, Tally
+from credax.rollout import Probes
 from credax.training import (
     Config,
     EvalConfig,
     ModelConfig,
     OptimizerConfig,
     WarmStartConfig,
+    changed,
 )
-from experiments.tables._design import Setting
+from credax.trajectory import Trajectory
+from experiments.tables._design import Arm, Setting, Table
+from experiments.tables._hops import GRPO, ORACLE
 
+# The budget is what GRPO spends.
 CORRIDOR = Setting(
     name="corridor",
     config=Config(
         task="corridor",
+        task_options={"num_locks": 8, "outcome_noise": 0.6},
         method="grpo",
-        steps=300,
+        steps=100,
         batch_size=4,
         model=ModelConfig(width=32, num_heads=2, num_kv_heads=1, mlp_width=64),
         warm_start=WarmStartConfig(steps=200, batch_size=32),
         optimizer=OptimizerConfig(warmup_steps=0),
-        eval=EvalConfig(every=20, episodes=256, batch_size=256),
+        eval=EvalConfig(every=10, episodes=256, batch_size=256),
     ),
-    token_budget=460_800,
+    token_budget=153_600,
     learning_rates=(1e-3, 2e-3, 4e-3),
-    tuning_seeds=(100, 101),
+    tuning_seeds=(100, 101, 102),
     seeds=tuple(range(10)),
 )
-LONG_HOPS = CORRIDOR
+SILENT = dataclasses.replace(
+    CORRIDOR,
+    name="corridor_silent",
+    config=changed(CORRIDOR.config, {"task_options.clarity": 0.0}),
+)
+LONG_HOPS = Setting(
+    name="hops_long",
+    config=Config(
+        task_options={
+            "num_entities": 8,
+            "min_hops": 3,
+            "max_hops": 4,
+            "max_searches": 11,
+            "miss_rate": 0.3,
+            "distraction": 0.5,
+            "haste": 0.1,
+            "terse": True,
+        },
+        method="grpo",
+        steps=100,
+        batch_size=4,
+        warm_start=WarmStartConfig(steps=800, batch_size=32),
+        optimizer=OptimizerConfig(warmup_steps=0),
+        eval=EvalConfig(every=10, episodes=256, batch_size=256),
+    ),
+    token_budget=120_000,
+    learning_rates=(5e-4, 1e-3),
+    tuning_seeds=(100, 101),
+    seeds=tuple(range(5)),
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trusting(Tally):
+    """Takes the critic's predictions at face value."""
+
+    def credit(
+        self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
+    ) -> Credit:
+        trusted = state._replace(record=jnp.ones(2))
+        return super().credit(key, trusted, probes, trajectory)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WithActions(Tally):
+    """Counts the policy's own tokens too."""
+
+    def _tallies(self, trajectory: Trajectory, critic: TallyCritic) -> jax.Array:
+        none = jnp.zeros_like(trajectory.action_mask)
+        return super()._tallies(
+            dataclasses.replace(trajectory, action_mask=none), critic
+        )
+
+
+TALLY = Arm("tally", "Tally", "tally")
+GIGPO = Arm("gigpo", "GiGPO", "gigpo")
+PPO = Arm("ppo", "PPO with a critic", "ppo")
+_CORRIDOR_NOTE = (
+    "Three of 16 turns matter, and 60% of the outcomes are replaced by a coin. Success "
+    "is the truth, and not what was paid."
+)
+
+TABLES = (
+    Table(
+        name="corridor",
+        title="Leaderboard on the corridor",
+        setting=CORRIDOR,
+        arms=(
+            GRPO,
+            Arm("rloo", "RLOO", "rloo"),
+            GIGPO,
+            PPO,
+            Arm("phi_ppo", "Counterfactual Shapley", "counterfactual_shapley"),
+            TALLY,
+            TALLY.variant("baseline", "as a baseline alone", weight=0.0),
+            Arm("tally_trusting", "Tally, always trusted", f"{__name__}:Trusting"),
+            Arm("tally_actions", "Tally, with actions", f"{__name__}:WithActions"),
+            TALLY.shuffled(),
+            ORACLE,
+        ),
+        notes=(
+            _CORRIDOR_NOTE,
+            "Tally was developed on this setting, on other seeds. Every other method "
+            "has its default options.",
+            "Only the oracle reads labels.",
+        ),
+    ),
+    Table(
+        name="corridor_silent",
+        title="The corridor, when doors sound at random",
+        setting=SILENT,
+        arms=(GRPO, TALLY, ORACLE),
+        notes=(
+            _CORRIDOR_NOTE,
+            "No observation tells whether a turn helped, so Tally has nothing to learn.",
+        ),
+    ),
+)

@@ -24,6 +24,7 @@ _CANDIDATES: dict[str, tuple[Config, list[dict[str, Any]]]] = {
         CORRIDOR.config,
         [
             {"num_locks": 8, "outcome_noise": 0.3},
+            {"num_locks": 8, "outcome_noise": 0.6},
             {"num_locks": 32, "outcome_noise": 0.3},
             {"num_locks": 32, "outcome_noise": 0.6},
         ],

@@ -1,5 +1,3 @@
-import collections
-
 import jax
 import numpy as np
 import pytest
@@ -8,21 +6,12 @@ from numpy.testing import assert_allclose
 import credax
 
 
-def test_each_distinct_ngram_of_a_turn_has_a_bucket(rng):
-    tokens, turn = (
-        rng.integers(3, size=(2, 14)),
-        np.tile(np.arange(14) // 4 - 1, (2, 1)),
-    )
-    turn[1, 10:] = -1
-    tallies = credax.ngram_tallies(tokens, turn, max_turns=3, size=2**16, order=3)
+def test_each_turns_tokens_are_counted_in_their_buckets(rng):
+    tokens, turn = rng.integers(9, size=(2, 30)), rng.integers(-1, 3, size=(2, 30))
+    tallies = credax.token_tallies(tokens, turn, max_turns=3, size=4)
     for row, t in np.ndindex(2, 3):
-        grams = collections.Counter(
-            tuple(tokens[row, end - n : end + 1])
-            for end in np.flatnonzero(turn[row] == t)
-            for n in range(3)
-        )
-        found = np.asarray(tallies[row, t])
-        assert sorted(found[found > 0]) == sorted(grams.values())
+        expected = np.bincount(tokens[row, turn[row] == t] % 4, minlength=4)
+        assert tallies[row, t].tolist() == expected.tolist()
 
 
 def test_the_critic_is_a_ridge_regression_within_groups(rng):
@@ -54,7 +43,7 @@ def test_it_credits_the_telling_turn_and_distrusts_noise(rng, tells):
         turn = np.broadcast_to(np.arange(6), tokens.shape)
         return tally(tokens, turn), won + rng.normal(0, 0.5, won.shape), telling
 
-    tally = jax.jit(lambda *x: credax.ngram_tallies(*x, max_turns=6, size=128))
+    tally = jax.jit(lambda *x: credax.token_tallies(*x, max_turns=6, size=128))
     critic, fit = credax.TallyCritic.empty(128), jax.jit(credax.TallyCritic.fitted)
     for _ in range(30):
         critic = fit(critic, *batch()[:2])

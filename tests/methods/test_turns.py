@@ -19,6 +19,7 @@ from tests.methods.support import (
     LISTED,
     LISTED_KEY,
     LISTED_POLICY,
+    POLICY,
     TASK,
     assign,
     close,
@@ -143,7 +144,7 @@ def test_the_oracle_ranks_a_lie_below_silence_and_the_truth_above():
 
 
 def test_tally_learns_to_credit_the_doors_for_no_tokens():
-    task, method = Corridor(rooms=8, doors=2, clarity=1.0), methods.Tally(size=128)
+    task, method = Corridor(rooms=8, doors=2, clarity=1.0), methods.Tally()
 
     def step(state, key):
         played = demonstrate(key, task, jnp.arange(8), group_size=8)
@@ -152,7 +153,7 @@ def test_tally_learns_to_credit_the_doors_for_no_tokens():
         assert not probes.tokens
         return method.update(key, state, played, credit), (credit, played)
 
-    start, keys = method.init(KEY, None), jax.random.split(KEY, 40)
+    start, keys = method.init(KEY, POLICY), jax.random.split(KEY, 40)
     credit, played = jax.jit(lambda: jax.lax.scan(step, start, keys)[1])()
     first = credax.dr_grpo_advantages(played.returns[0])
     close(credit.turn_credit[0, ..., 0], first / first.std())

@@ -1,4 +1,4 @@
-"""Tally: a linear critic over counts of n-grams, fitted in closed form."""
+"""Tally: a linear critic over counts of observed tokens, fitted in closed form."""
 
 from typing import NamedTuple, Self
 
@@ -10,56 +10,44 @@ from credax._core.arrays import as_ids, as_mask, as_size, as_values, check_numbe
 from credax.credit._masked import centre, count
 from credax.credit._outcome._group import dr_grpo_advantages
 
-_GOLDEN, _SCRAMBLE = 0x9E3779B1, 0x85EBCA6B  # Odd, with well-mixed bits.
 
-
-def ngram_tallies(
-    tokens: ArrayLike,
-    turn: ArrayLike,
-    *,
-    max_turns: int,
-    size: int = 512,
-    order: int = 2,
+def token_tallies(
+    tokens: ArrayLike, turn: ArrayLike, *, max_turns: int, size: int = 512
 ) -> jax.Array:
-    """Counts each turn's n-grams, of every length up to `order`, in hashed buckets.
+    """Counts the tokens that each turn was told, in bucket `token % size`.
+
+    Leave the actions out. A chance error in an action's coefficient would push the
+    policy the same way in every update.
 
     Args:
-        tokens: Actions and observations alike, shape `[..., L]`.
-        turn: Each token's turn, shape `[..., L]`; -1 for the prompt and padding. An
-            n-gram belongs to the turn of its last token.
+        tokens: Ids, shape `[..., L]`.
+        turn: The turn that caused each token of an observation, shape `[..., L]`; -1
+            for actions, the prompt and padding.
         max_turns: `T`.
         size: `D`, the number of buckets.
-        order: The longest n-gram.
 
     Returns:
         Float32 counts, shape `[..., T, D]`.
 
     Examples:
-        >>> tallies = ngram_tallies([9, 4, 4, 7], [-1, 0, 0, 1], max_turns=2, order=1)
-        >>> print(tallies.max(-1), tallies.sum(-1))
-        [2. 1.] [2. 1.]
+        >>> print(token_tallies([2, 0, 3, 1], [-1, 0, 0, 1], max_turns=2, size=3))
+        [[2. 0. 0.]
+         [0. 1. 0.]]
     """
     tokens = as_ids("tokens", tokens, "L")
     turn = as_ids("turn", turn, tokens.shape)
-    shape = as_size("max_turns", max_turns), as_size("size", size)
+    empty = jnp.zeros(
+        (as_size("max_turns", max_turns), as_size("size", size)), "float32"
+    )
 
     def of_row(tokens: jax.Array, turn: jax.Array) -> jax.Array:
-        tallies, hashes = (
-            jnp.zeros(shape, jnp.float32),
-            jnp.zeros_like(tokens, "uint32"),
-        )
-        for _ in range(as_size("order", order)):
-            shorter = jnp.roll(hashes, 1).at[:1].set(0)
-            hashes = _mixed(shorter + _mixed(tokens.astype("uint32") + 1))
-            places = turn, (hashes % size).astype(jnp.int32)
-            tallies = tallies.at[places].add(1.0 * (turn >= 0), mode="drop")
-        return tallies
+        return empty.at[turn, tokens % size].add(turn >= 0, mode="drop")
 
     return jnp.vectorize(of_row, signature="(l),(l)->(t,d)")(tokens, turn)
 
 
 class TallyCritic(NamedTuple):
-    """Predicts how far an episode will end above its group, from its text so far.
+    """Predicts how far an episode will end above its group, from what it was told.
 
     It is a ridge regression on `log(1 + count)`. Features and returns are both centred
     within the group, so it need not learn how hard a problem is. Ask it about a batch
@@ -101,7 +89,7 @@ class TallyCritic(NamedTuple):
         returns: ArrayLike,
         turn_mask: ArrayLike | None = None,
         *,
-        ridge: float = 3.0,
+        ridge: float = 30.0,
         decay: float = 0.98,
     ) -> Self:
         """With one more batch, whose `returns` are `[..., G]`.
@@ -133,7 +121,7 @@ def tally_advantages(
     values: ArrayLike,
     turn_mask: ArrayLike | None = None,
     *,
-    weight: float = 8.0,
+    weight: float = 24.0,
 ) -> jax.Array:
     """Adds each turn's predicted progress to what the outcome still had to tell.
 
@@ -184,9 +172,3 @@ def _features(
     by_group = jnp.moveaxis(so_far, -3, -1)
     played = jnp.broadcast_to(mask.any(-1)[..., None, None, :], by_group.shape)
     return jnp.moveaxis(centre(by_group, played), -1, -3), mask
-
-
-def _mixed(x: jax.Array) -> jax.Array:
-    x = (x ^ x >> 16) * jnp.uint32(_GOLDEN)
-    x = (x ^ x >> 13) * jnp.uint32(_SCRAMBLE)
-    return x ^ x >> 16

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from credax._core.checks import check_fields, check_range
-from credax.credit import TallyCritic, ngram_tallies, scale_by_std, tally_advantages
+from credax.credit import TallyCritic, scale_by_std, tally_advantages, token_tallies
 from credax.methods._method import Credit, Method
 from credax.methods._registry import built_in
 from credax.rollout import Policy, Probes
@@ -15,11 +15,11 @@ from credax.trajectory import Trajectory
 
 @built_in("tally")
 class Tally(Method):
-    """Learns from earlier updates which words go with success, and credits their turns.
+    """Learns which observed words go with success, and credits the turns that got them.
 
-    A linear critic over counts of n-grams gives the values; see `credax.TallyCritic`
-    and `credax.tally_advantages`. It reads no labels and no gold answer, and runs no
-    model. Advantages are divided by the batch's standard deviation.
+    A linear critic over counts of tokens gives the values; see `credax.TallyCritic` and
+    `credax.tally_advantages`. It reads no labels and no gold answer, and runs no model.
+    Advantages are divided by the batch's standard deviation.
 
     Use when: episodes are long, and what a turn is told shows whether it helped.
     Cost: none.
@@ -27,33 +27,30 @@ class Tally(Method):
 
     Attributes:
         weight: Of a turn's progress, beside the outcome.
-        order: The longest n-gram.
-        size: The buckets that n-grams are hashed into.
+        size: The most buckets that tokens are counted in.
         ridge: Shrinks the critic.
         decay: Of what earlier updates count for, per update.
     """
 
-    weight: float = 8.0
-    order: int = 2
+    weight: float = 24.0
     size: int = 512
-    ridge: float = 3.0
+    ridge: float = 30.0
     decay: float = 0.98
 
     def __post_init__(self) -> None:
         check_fields(self, weight=0)
-        check_range("order", self.order, 1, 8)
         check_range("size", self.size, 1, 8192)
         check_range("ridge", self.ridge, 0, strict=True)
         check_range("decay", self.decay, 0, 1)
 
     def init(self, key: jax.Array, policy: Policy) -> TallyCritic:
-        return TallyCritic.empty(self.size)
+        return TallyCritic.empty(min(self.size, policy.model.config.vocab_size))
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory
     ) -> Credit:
         mask = trajectory.turn_mask
-        values = state.values(self._tallies(trajectory), mask)
+        values = state.values(self._tallies(trajectory, state), mask)
         advantages = tally_advantages(
             trajectory.returns, values, mask, weight=self.weight
         )
@@ -67,15 +64,17 @@ class Tally(Method):
     def update(
         self, key: jax.Array, state: Any, trajectory: Trajectory, credit: Credit
     ) -> TallyCritic:
-        given = self._tallies(trajectory), trajectory.returns, trajectory.turn_mask
+        given = (
+            self._tallies(trajectory, state),
+            trajectory.returns,
+            trajectory.turn_mask,
+        )
         return state.fitted(*given, ridge=self.ridge, decay=self.decay)
 
-    def _tallies(self, trajectory: Trajectory) -> jax.Array:
+    def _tallies(self, trajectory: Trajectory, critic: TallyCritic) -> jax.Array:
         """Over all of an episode's contexts."""
-        return ngram_tallies(
-            trajectory.tokens,
-            trajectory.turn,
-            max_turns=trajectory.turn_mask.shape[-1],
-            size=self.size,
-            order=self.order,
-        ).sum(-3)
+        told = jnp.where(trajectory.action_mask, -1, trajectory.turn)
+        turns, size = trajectory.turn_mask.shape[-1], len(critic.coefficients)
+        return token_tallies(trajectory.tokens, told, max_turns=turns, size=size).sum(
+            -3
+        )
