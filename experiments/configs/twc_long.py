@@ -1,4 +1,4 @@
-"""`twc.py` with two objects and more turns. A KL term keeps the policy exploring."""
+"""`twc.py` with time to mend a wrong try, so that a success can hold bad turns."""
 
 import twc
 from ml_collections import ConfigDict
@@ -6,9 +6,7 @@ from ml_collections import ConfigDict
 
 def get_config() -> ConfigDict:
     config = twc.get_config()
-    config.steps = 100
-    config.task_options.make_options.numItemsToPutAway = 2
-    config.task_options.max_turns = 7
-    config.loss.kl_weight = 0.01
-    config.eval.every = 25
+    config.steps = config.optimizer.decay_steps = 48
+    config.task_options.max_turns = 6
+    config.eval.every = 24
     return config

@@ -1,6 +1,5 @@
 """What a table measures besides training: its audit, and its check."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from credax.compare import estimate
 from credax.rollout import policy_of
 from credax.training import Experiment, Progress, cache_folder, warm_start
 from experiments._store import Store, as_stored
+from experiments.benchmarks._command import commit
 from experiments.tables._design import Check, Table
 
 
@@ -30,7 +30,7 @@ def extras(table: Table, results: Path, **audit_options: Any) -> dict[str, Any]:
         store.add({"check": _checked(table.check, Experiment(table.setting.config))})
     if "machine" not in store.results:
         machine = {"jax": jax.__version__, "device": jax.default_backend()}
-        store.add({"machine": machine | {"cores": os.cpu_count()}})
+        store.add({"machine": machine | {"commit": commit()}})
     return store.results
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from credax.training import Config, EvalConfig, OptimizerConfig
 from experiments.tables._design import Arm, Setting
 
-# The task, the updates and the grid are those of `pilot.py`, and the budget is about
-# what GRPO spends. The rate has no ramp, which a costly method would never finish.
+# The budget is about what GRPO spends. The rate has no ramp, which a costly method
+# would never finish.
 HOPS = Setting(
     name="hops",
     config=Config(
@@ -27,7 +27,7 @@ HOPS = Setting(
 def hops_with(
     name: str, options: dict[str, Any], token_budget: int, watched: dict[str, str]
 ) -> Setting:
-    """The piloted setting with what a paper needs, on half the seeds."""
+    """That setting with what a paper needs, on half the seeds."""
     config = dataclasses.replace(
         HOPS.config, task_options=HOPS.config.task_options | options
     )

@@ -134,7 +134,7 @@ TABLES = (
         arms=(GRPO, TALLY, ORACLE),
         notes=(
             _CORRIDOR_NOTE,
-            "No observation tells whether a turn helped, so Tally has nothing to learn.",
+            "No observation tells whether a turn helped. Tally has nothing to learn.",
         ),
     ),
 )

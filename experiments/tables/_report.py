@@ -1,5 +1,6 @@
 """From a comparison to its table's page: the claims, the paper's figures, the audit."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,12 @@ def page(table: Table, found: Comparison, extras: Extras, curves: str) -> str:
 
 def grids(table: Table, found: Comparison, extras: Extras) -> dict[str, Grid]:
     made = found.tables()
+    # The default target is on the way there; this is where the baseline ends.
+    final = copy.copy(found)
+    ends = found.results[table.arms[0].name]["tokens"].values()
+    final.target = round(float(np.median(ends)), 3)
+    grid = final.tables()["target"]
+    made["final"] = grid._replace(title=f"{grid.title}, the baseline's last median")
     if watched := table.setting.watched:
         made["watched"] = made["watched"]._replace(header=["Method", *watched.values()])
     if table.paper:

@@ -43,8 +43,8 @@ TEAM_LEADERBOARD = Table(
         "nothing.",
         "Shared reward is GRPO: every agent gets the team's advantage.",
         "The oracle and reward-and-blame read the task's exact labels, free of charge.",
-        "The oracle is no bound here. Its label pays every true message, the "
-        "saboteur's too, and so may keep that worker talking.",
+        "The oracle's label ranks news above silence or a repetition, and those above "
+        "a false claim.",
         "CCPO, SEPO, routing, DAC and ILR need other teams, and stand in their own "
         "tables.",
     ),

@@ -26,8 +26,13 @@ def gains_by_kind(policy: Policy, task: Task) -> dict[str, np.ndarray]:
         return credit.evidence["gain"], episodes.info
 
     gains, info = jax.device_get(measure(jax.random.key(0), policy))
+    found = info["hits"].any((-2, -1))[..., None]
+    episodes = {"the answer was found": found, "it was not": ~found}
     means = {
-        f"{kind} searches": np.ma.array(gains, mask=~info[kind]).mean(-1).compressed()
+        f"{kind} searches, where {name}": np.ma.array(gains, mask=~(info[kind] & where))
+        .mean(-1)
+        .compressed()
+        for name, where in episodes.items()
         for kind in _KINDS
     }
     return {name: samples for name, samples in means.items() if len(samples) > 1}
