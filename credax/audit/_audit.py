@@ -60,7 +60,6 @@ SECTIONS = (
     "micro_batch_size",
     "temperature",
 )
-_BATCHES_PER_UPDATE = 16
 _MAX_UPDATES = 64
 _MAX_GRADIENT_ENTRIES = 2**28
 
@@ -71,7 +70,7 @@ class Scores:
 
     Attributes:
         expected_return: The policy's, exactly.
-        update_tokens: What each update may spend: as much as playing 16 batches.
+        update_tokens: What each update may spend.
         exact_gain: The gain of a step along the true gradient. It is no bound, since
             that is not the best direction for a given KL.
         methods: The figures, by name.
@@ -109,6 +108,7 @@ def audit(
     *,
     prompts: int = 12,
     batches: int = 512,
+    budget: int = 16,
     kl: float = 1e-3,
     aggregation: str = "constant",
     skip_unfit: bool = False,
@@ -127,6 +127,7 @@ def audit(
             used.
         prompts: How many fixed problems are enumerated; see `rollout.Enumerated`.
         batches: The independent batches for each method and policy, at least 48.
+        budget: An update may spend as many tokens as playing so many batches.
         kl: The size of the updates whose gain is measured.
         aggregation: Of the loss. The others add a bias of their own to `constant`'s.
         skip_unfit: Whether to leave out methods that the task cannot serve, instead of
@@ -137,7 +138,8 @@ def audit(
     Raises:
         ValueError: Before any long work, if an option is wrong or the task too large.
     """
-    check_range("batches", batches, 3 * _BATCHES_PER_UPDATE)
+    check_range("batches", batches, 48)
+    check_range("budget", budget, 1, batches // 3)
     check_range("kl", kl, 1e-5, 0.1)
     loss = LossConfig(aggregation=aggregation, kl_weight=0)
     # A stand-in, for the config's checks; the audited methods have their own.
@@ -165,7 +167,8 @@ def audit(
         params = warm_start(experiment, backbone, params, cache, progress)
     truth = Truth(task.tree, backbone, params, config.temperature)
     weak = ravel_pytree(params)[0]
-    policies = [_Subject(truth, at, config, kl) for at in (weak, truth.stronger(weak))]
+    episodes = budget * config.batch_size * config.group_size
+    policies = [_Subject(truth, x, episodes, kl) for x in (weak, truth.stronger(weak))]
     plain = Plain(Trainer(config, task, experiment.method), backbone)
     key = experiment.key(Stream.TRAIN)
     draws = [Draws(plain, key, truth.unravel(p.at), batches) for p in policies]
@@ -199,6 +202,7 @@ def audit(
         "prompts": task.spec.num_problems,
         "episodes": len(task.tree.episodes),
         "batches": batches,
+        "budget": budget,
         "kl": kl,
         "aggregation": aggregation,
     }
@@ -208,18 +212,18 @@ def audit(
 class _Subject:
     """One policy under audit."""
 
-    def __init__(self, truth: Truth, at: jax.Array, config: Config, kl: float):
+    def __init__(self, truth: Truth, at: jax.Array, episodes: int, kl: float):
         self.truth, self.at, self.kl = truth, at, kl
         value, gradient = truth.return_and_gradient(at)
         self.value, self.gradient = float(value), np.asarray(gradient)
         if np.ptp(truth.tree.episodes.returns) == 0 or not self.gradient.any():
             raise InputError("the true gradient is 0: no action changes the return")
-        episodes = _BATCHES_PER_UPDATE * config.batch_size * config.group_size
         self.budget = episodes * truth.mean_tokens(at)
 
     def figures(self, gradients: np.ndarray, tokens: np.ndarray) -> Figures:
-        updates = at_equal_tokens(gradients, tokens, self.budget)[:_MAX_UPDATES]
-        gains = np.array(self.truth.gains(self.at, list(updates), self.kl))
+        updates, share = at_equal_tokens(gradients, tokens, self.budget)
+        gains = self.truth.gains(self.at, updates[:_MAX_UPDATES], self.kl)
+        gains = share * np.array(gains)
         enough = len(gains) > 1
         return Figures(
             **compare(gradients, self.gradient),

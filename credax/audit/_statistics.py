@@ -57,13 +57,18 @@ def compare(gradients: np.ndarray, truth: np.ndarray) -> dict[str, float | None]
 
 def at_equal_tokens(
     gradients: np.ndarray, tokens: np.ndarray, budget: float
-) -> list[np.ndarray]:
-    """Sums runs of batches into updates that cost `budget` tokens on average."""
-    if tokens.mean() > budget or not tokens.all():
-        return []
+) -> tuple[list[np.ndarray], float]:
+    """Updates, and the share of each that `budget` tokens pay for on average.
+
+    An update is the sum of a run of batches, or one batch if that costs more.
+    """
+    if tokens.mean() > budget:
+        return list(gradients), float(budget / tokens.mean())
+    if not tokens.all():
+        return [], 1.0
     update = (tokens.cumsum() - tokens / 2) // budget
     whole = range(int(tokens.sum() // budget))
-    return [gradients[update == index].sum(0) for index in whole]
+    return [gradients[update == index].sum(0) for index in whole], 1.0
 
 
 def _jackknife(left_out: np.ndarray) -> float:

@@ -24,6 +24,7 @@ _SLOW = ("counterfactual_shapley", "difference", "prover")
 _OPTIONS = {
     "prompts": "How many fixed problems are enumerated.",
     "batches": "Independent batches for each method and policy.",
+    "budget": "An update may spend as many tokens as playing so many batches.",
     "kl": "The size of the updates whose gain is measured.",
     "aggregation": "Of the loss; token_mean and sequence_mean add a bias of their own.",
 }
@@ -117,7 +118,7 @@ def _show(report: Report) -> None:
     for name, scores in (("Weak", report.weak), ("Stronger", report.stronger)):
         print(
             f"\n{name} policy: return {scores.expected_return:.3f}, "
-            f"{scores.update_tokens:,.0f} tokens an update, over several batches; "
+            f"{scores.update_tokens:,.0f} tokens an update; "
             f"the exact gradient gains {scores.exact_gain:.4f}"
         )
         table = Table(

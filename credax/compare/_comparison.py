@@ -21,6 +21,7 @@ from credax.compare._statistics import (
     has_collapsed,
     paired,
     reaching,
+    value_at,
 )
 from credax.compare._store import Point
 
@@ -103,9 +104,9 @@ class Comparison:
         return paired(*(self.results[x][measure].values() for x in (first, second)))
 
     def tables(self) -> dict[str, Grid]:
-        """`updates`, `tokens`, `target`, and `watched` if any metric was."""
+        """`updates`, `tokens`, `time`, `target`, and `watched` if any metric was."""
         made = {measure: self._at_equal(measure) for measure in MEASURES}
-        made["target"] = self._to_target()
+        made |= {"time": self._at_equal_time(), "target": self._to_target()}
         return made | ({"watched": self._watched()} if self._design.watched else {})
 
     def __str__(self) -> str:
@@ -161,6 +162,22 @@ class Comparison:
         header += ["Collapsed", other.capitalize(), *["Chosen"] * bool(design.grid)]
         amount = design.config.steps if measure == "updates" else self.token_budget
         return Grid(f"At equal {measure}: {amount:,}", header, rows)
+
+    def _at_equal_time(self) -> Grid:
+        """Each seed has the time that the baseline's updates took on it."""
+        baseline, rows = self._design.arms[0], []
+        own = self.results[baseline.name]["updates"]
+        seconds = own.values("seconds")
+        for arm in self._design.arms:
+            result = self.results[arm.name]["updates"]
+            runs = zip(result.curves, seconds, strict=True)
+            values = [float(value_at(curve, "seconds", x)) for curve, x in runs]
+            lead = "" if arm is baseline else paired(values, own.values()).text("+")
+            each = result.values("seconds").mean() / self._design.config.steps
+            rows.append([arm.title, estimate(values).text(), lead, f"{each:.3g}"])
+        header = ["Method", "Mean", f"Difference from {baseline.title}"]
+        title = f"At equal time: {seconds.mean():,.0f} s"
+        return Grid(title, [*header, "Seconds an update"], rows)
 
     def _tokens_needed(self, arm: Arm) -> list[float]:
         curves = self.results[arm.name]["tokens"].curves

@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from credax.compare._design import MEASURES
+from credax.compare._statistics import value_at
 from credax.compare._store import Point
 
 Curves = list[list[Point]]  # One for each seed.
@@ -25,7 +26,7 @@ def draw(
     for column, (axes, measure) in enumerate(zip(panels, MEASURES, strict=True)):
         places, lines = np.linspace(0, limits[column], 201), []
         for index, curves in enumerate(methods.values()):
-            values = np.array([_at(places, curve, measure) for curve in curves[column]])
+            values = np.array([value_at(x, measure, places) for x in curves[column]])
             mean, color = values.mean(0), colormaps["tab10"](index % 10)
             style = ("-", "--", ":")[index // 10 % 3]
             lines += axes.plot(places, mean, style, color=color)
@@ -45,10 +46,6 @@ def draw(
     )
     figure.savefig(picture := io.BytesIO(), format=kind, dpi=200)
     return picture.getvalue()
-
-
-def _at(places: np.ndarray, curve: list[Point], measure: str) -> np.ndarray:
-    return np.interp(places, [x[measure] for x in curve], [x["value"] for x in curve])
 
 
 def _plain(text: str) -> str:

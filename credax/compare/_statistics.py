@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from credax.compare._store import Point
+
 
 class Estimate(NamedTuple):
     """A mean over seeds.
@@ -51,6 +53,13 @@ def reaching(curve: Sequence[tuple[float, float]], target: float) -> float:
         if next_value >= target:
             return x + (next_x - x) * (target - value) / (next_value - value)
     return math.inf
+
+
+def value_at(curve: Sequence[Point], measure: str, places: ArrayLike) -> np.ndarray:
+    """On straight lines between evaluations; past the last, that one's value."""
+    return np.interp(
+        np.asarray(places), [x[measure] for x in curve], [x["value"] for x in curve]
+    )
 
 
 def has_collapsed(values: Sequence[float]) -> bool:

@@ -16,9 +16,7 @@ from experiments.benchmarks._command import CONFIGS, commit, measured_run, metri
 from experiments.benchmarks._report import report
 
 FOLDER = flags.DEFINE_string("folder", "runs/envs", "Where the runs are kept.")
-RUNS = flags.DEFINE_list(
-    "runs", "twc:0,twc:1,twc:2,twc_long:0,alfworld:0", "Configs and seeds."
-)
+RUNS = flags.DEFINE_list("runs", "twc:0,twc:1,twc:2,alfworld:0", "Configs and seeds.")
 TIMED = flags.DEFINE_list(
     "timed", "twc:2", "Those that have the machine to themselves."
 )

@@ -8,5 +8,5 @@ def get_config() -> ConfigDict:
     config = twc.get_config()
     config.steps = config.optimizer.decay_steps = 48
     config.task_options.max_turns = 6
-    config.eval.every = 24
+    config.eval.every = 12
     return config

@@ -2,7 +2,7 @@
 
     python -m experiments.mdps
 
-A run that is stopped carries on. To repeat one, delete `results/runs/mdps.json`.
+A run that is stopped carries on. To repeat one, delete `results/mdps.json`.
 """
 
 from credax.training._progress import Progress
@@ -13,7 +13,7 @@ from experiments.mdps._studies import STUDIES
 
 
 def main() -> None:
-    store = Store(RESULTS / "runs" / "mdps.json", {})
+    store = Store(RESULTS / "mdps.json", {})
     missing = [
         (study, agent)
         for study in STUDIES

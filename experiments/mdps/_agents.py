@@ -1,4 +1,4 @@
-"""REINFORCE, PPO and φ-PPO with the paper's small networks; one run is one pure call.
+"""REINFORCE, PPO and φ-PPO on small networks or tables; one run is one pure call.
 
 These are not language models, so credax's trainer cannot run them. The estimator, GAE,
 the clipped loss and the replay buffer are the library's own.
@@ -20,7 +20,7 @@ BATCH = 64
 _WIDTH, _BUFFER = 64, 1024
 _SURE = 0.9
 
-_Network = list[tuple[jax.Array, jax.Array]]
+_Network = jax.Array | list[tuple[jax.Array, jax.Array]]  # A table, or layers.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,23 +31,32 @@ class Agent:
     samples: int = 1
     shared_luck: bool = True
     replay: bool = False
-    optimizer: str = "adam"  # The paper names none.
+    centred: bool = True  # Of `ppo`. The paper does not centre φ-PPO's advantages.
+    tabular: bool = False  # Logits and a value for each state, in place of networks.
     learning_rate: float = 0.1
 
-    def train(self, key: jax.Array, mdp: MDP, updates: int) -> jax.Array:
-        """After each update, whether the policy is sure of every optimal action."""
+    def train(self, key: jax.Array, mdp: MDP, updates: int, held: int) -> jax.Array:
+        """The first update from which the policy was sure for `held` updates, or -1."""
         actor_key, critic_key, seed_key, key = jax.random.split(key, 4)
         states = len(mdp.best)
-        params = _network(actor_key, states, 2), _network(critic_key, states, 1)
+        new = _table if self.tabular else _network
+        params = new(actor_key, states, 2), new(critic_key, states, 1)
         buffer = self._first_buffer(seed_key, mdp, params) if self.replay else None
 
-        def step(carry: Any, key: jax.Array) -> tuple[Any, jax.Array]:
-            carry = self._update(key, mdp, *carry)
-            chances = jnp.exp(_log_policy(carry[0]))[jnp.arange(states), mdp.best]
-            return carry, (chances > _SURE).all(where=mdp.best >= 0)
+        def step(carry: Any) -> Any:
+            done, streak, learner = carry
+            learner = self._update(jax.random.fold_in(key, done), mdp, *learner)
+            chances = jnp.exp(_log_policy(learner[0]))[jnp.arange(states), mdp.best]
+            is_sure = (chances > _SURE).all(where=mdp.best >= 0)
+            return done + 1, is_sure * (streak + 1), learner
 
-        start = params, self._optimizer.init(params), buffer
-        return jax.lax.scan(step, start, jax.random.split(key, updates))[1]
+        def is_open(carry: Any) -> jax.Array:
+            done, streak, _ = carry
+            return (streak < held) & (done - streak + held <= updates)
+
+        start = 0, 0, (params, self._optimizer.init(params), buffer)
+        done, streak, _ = jax.lax.while_loop(is_open, step, start)
+        return jnp.where(streak == held, done - held + 1, -1)
 
     def shapley_values(
         self, key: jax.Array, mdp: MDP, chance_of_one: jax.Array, episodes: Episodes
@@ -123,7 +132,8 @@ class Agent:
             raw, targets = credax.gae(
                 episodes.reward, values, mask, gamma=gamma, lam=0.95
             )
-            return raw, scale_by_std(raw, mask), targets
+            scaled = credax.whiten if self.centred else scale_by_std
+            return raw, scaled(raw, mask), targets
         chance_of_one = jnp.exp(_log_policy(params)[:, 1])
         shares = self.shapley_values(key, mdp, chance_of_one, episodes)
         raw = credax.gae(shares, values, mask, lam=0.95).advantages
@@ -143,8 +153,12 @@ class Agent:
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        descent = {"adam": optax.adam, "sgd": optax.sgd}[self.optimizer]
-        return optax.chain(optax.clip_by_global_norm(0.5), descent(self.learning_rate))
+        descent = optax.adam(self.learning_rate)  # The paper names none.
+        return optax.chain(optax.clip_by_global_norm(0.5), descent)
+
+
+def _table(key: jax.Array, states: int, outputs: int) -> _Network:
+    return jnp.zeros((states, outputs))
 
 
 def _network(key: jax.Array, states: int, outputs: int) -> _Network:
@@ -159,6 +173,8 @@ def _network(key: jax.Array, states: int, outputs: int) -> _Network:
 
 def _apply(network: _Network) -> jax.Array:
     """On every state's one-hot code at once, which makes the first layer a table."""
+    if not isinstance(network, list):
+        return network
     (table, first_bias), (middle, second_bias), (head, last_bias) = network
     hidden = jnp.tanh(jnp.tanh(table + first_bias) @ middle + second_bias)
     return hidden @ head + last_bias

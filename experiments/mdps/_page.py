@@ -7,10 +7,9 @@ import scipy.stats
 
 from credax.compare import Grid
 from experiments._pages import render
-from experiments.mdps._agents import BATCH
 from experiments.mdps._studies import STUDIES, Study
 
-_PUBLISHED = ["Published", "1,000", "100%", "", "about 58%", "about 5%"]
+_PUBLISHED = ["Published", "1,000", "100%", "", "about 58%", "about 5%", ""]
 
 
 def grids(results: dict[str, Any]) -> dict[str, Grid]:
@@ -33,5 +32,5 @@ def _cell(study: Study, converged: list[int]) -> str:
     updates = np.array(converged)
     test = scipy.stats.binomtest(int((updates > 0).sum()), len(updates))
     low, high = test.proportion_ci(method="wilson")
-    episodes = np.where(updates > 0, updates * BATCH, study.episodes).mean()
-    return f"{test.statistic:.0%} ({low:.0%}-{high:.0%}); {episodes:,.0f}"
+    taken = np.where(updates > 0, updates * study.per_update, study.budget).mean()
+    return f"{test.statistic:.0%} ({low:.0%}-{high:.0%}); {taken:,.0f}"

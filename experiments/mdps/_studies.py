@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from experiments.mdps._agents import BATCH, Agent
 from experiments.mdps._tasks import MDP, fork, lock, skill_or_luck
 
-_HELD_UPDATES = -(-200 // BATCH)
-_RUNS_AT_ONCE = 10
+_HELD = 200
 
 AGENTS = {
     "φ-PPO": Agent(),
     "φ-PPO, fresh luck": Agent(shared_luck=False),
     "REINFORCE": Agent("reinforce"),
     "PPO": Agent("ppo"),
+    "PPO, not centred": Agent("ppo", centred=False),
 }
 LOCK_AGENTS = {
     "φ-PPO with replay": Agent(samples=16, replay=True),
@@ -29,57 +28,67 @@ LOCK_AGENTS = {
 
 
 class Study(NamedTuple):
-    """One row of a table."""
+    """One row of a table. The budget, and the 200 that a run must hold, are `unit`s."""
 
     task: str
-    label: str
+    variant: str
     mdp: MDP
-    episodes: int
+    budget: int
     runs: int
     agents: dict[str, Agent]
-    rate: float = 0.1
+    policy: str = "logits"  # Or `network`.
+    unit: str = "episodes"  # Or `updates`.
+
+    @property
+    def label(self) -> str:
+        parts = self.variant, self.policy, f"{self.budget:,} {self.unit}"
+        return ", ".join(filter(None, parts))
+
+    @property
+    def per_update(self) -> int:
+        return BATCH if self.unit == "episodes" else 1
 
     def name(self, agent: str) -> str:
         return f"{self.task}; {self.label}; {self.runs} runs; {agent}"
 
-    def run(self, agent: str) -> list[int]:
+    def run(self, name: str) -> list[int]:
         """For each run, the updates after which it had converged, or -1."""
+        agent = dataclasses.replace(self.agents[name], tabular=self.policy == "logits")
         keys = jax.random.split(jax.random.key(0), self.runs)
-        updates = self.episodes // BATCH
-        sure = _train(self.agents[agent], updates, keys, self.mdp, self.rate)
-        return converged(np.asarray(sure)).tolist()
+        limits = self.budget // self.per_update, -(-_HELD // self.per_update)
+        return list(_train(agent, keys, self.mdp, *limits).tolist())
 
 
-def converged(sure: np.ndarray) -> np.ndarray:
-    """The first update of `[runs, updates]` from which it held for 200 episodes."""
-    held = np.lib.stride_tricks.sliding_window_view(sure, _HELD_UPDATES, -1).all(-1)
-    return np.where(held.any(-1), held.argmax(-1) + 1, -1)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=0)
 def _train(
-    agent: Agent, updates: int, keys: jax.Array, mdp: MDP, rate: float
+    agent: Agent, keys: jax.Array, mdp: MDP, updates: int, held: int
 ) -> jax.Array:
-    agent = dataclasses.replace(agent, learning_rate=rate)
     mdp = jax.tree.map(jnp.asarray, mdp)
-    one = functools.partial(agent.train, mdp=mdp, updates=updates)
-    return jax.lax.map(one, keys, batch_size=_RUNS_AT_ONCE)
+    return jax.lax.map(lambda key: agent.train(key, mdp, updates, held), keys)
 
 
-_SGD = {name: dataclasses.replace(a, optimizer="sgd") for name, a in AGENTS.items()}
+_POLICIES = ("network", "logits")
 STUDIES = (
-    Study("fork", "Adam, 0.1", fork(), 1000, 1000, AGENTS),
-    Study("fork", "Adam, 0.01", fork(), 1000, 100, AGENTS, 0.01),
-    Study("fork", "Adam, 0.001", fork(), 1000, 100, AGENTS, 0.001),
-    Study("fork", "SGD, 0.1", fork(), 1000, 100, _SGD),
+    *(Study("fork", "", fork(), 1000, 1000, AGENTS, x) for x in _POLICIES),
+    *(Study("fork", "", fork(), 1000, 40, AGENTS, x, "updates") for x in _POLICIES),
     *(
-        Study("skill", f"noise {sigma:g}, Adam, {rate}", mdp, 3000, 50, AGENTS, rate)
-        for rate in (0.1, 0.01)
-        for sigma in (0.0, 3.0)
-        for mdp in [skill_or_luck(sigma)]
+        Study(
+            "skill", f"noise {sigma}", skill_or_luck(sigma * 1.0), 3000, 50, AGENTS, x
+        )
+        for x in _POLICIES
+        for sigma in (0, 3)
     ),
     *(
-        Study("lock", f"{steps} steps", lock(steps), 10_000, 20, LOCK_AGENTS)
-        for steps in (5, 10, 15, 20, 25)
+        Study(
+            "lock",
+            f"{n} steps{kind}",
+            lock(n, varied=bool(kind)),
+            10_000,
+            20,
+            LOCK_AGENTS,
+            x,
+        )
+        for x, kind in (("network", ""), ("network", ", varied"), ("logits", ""))
+        for n in (5, 10, 15, 25)
     ),
 )

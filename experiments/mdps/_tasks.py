@@ -47,12 +47,18 @@ def skill_or_luck(sigma: float, steps: int = 99, gamma: float = 0.999) -> MDP:
     return mdp
 
 
-def lock(steps: int, gamma: float = 0.99) -> MDP:
-    """Action 0 throughout earns 1. Action 1 ends the episode, for half the return."""
+def lock(steps: int, gamma: float = 0.99, *, varied: bool = False) -> MDP:
+    """The right action throughout earns 1. The other ends it, for half the return.
+
+    It is 0, or if `varied`, 0 and 1 by turns: no one bias then opens the lock.
+    """
     place = np.arange(steps)
     following = np.c_[np.r_[place[1:], -1], np.full(steps, -1)]
     reward = np.c_[place == steps - 1, gamma ** (steps - place) / 2]
-    return MDP(following, reward, np.zeros(steps), 0 * place, gamma**place)
+    best = place % 2 * varied
+    for table in (following, reward):
+        table[best == 1] = table[best == 1, ::-1]
+    return MDP(following, reward, np.zeros(steps), best, gamma**place)
 
 
 def _two_chains(steps: int, gamma: float, sigma: float) -> MDP:

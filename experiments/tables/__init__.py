@@ -1,7 +1,7 @@
 """Experiments that compare methods fairly, and the pages that are made from them."""
 
 from credax._core.checks import check_choice
-from experiments.tables import _long
+from experiments.tables import _long, _text
 from experiments.tables._design import Table
 from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
@@ -31,6 +31,7 @@ from experiments.tables.papers import (
 TABLES = {
     table.name: table
     for table in (
+        _text.TABLE,
         LEADERBOARD,
         *_long.TABLES,
         lapo.TABLE,

@@ -52,6 +52,8 @@ def _small_task(config: Config) -> dict[str, Any]:
 
 
 def _tiny(config: Config) -> dict[str, Any]:
+    if config.model.pretrained:
+        return _TINY | {"model": config.model}
     model = dataclasses.replace(_TINY["model"], score_head=config.model.score_head)
     return _TINY | {"model": model}
 

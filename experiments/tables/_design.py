@@ -59,9 +59,9 @@ class Setting:
         name: Names its folder of runs.
         config: The task, the model, the warm start, the updates and the evaluation.
         token_budget: Where runs are compared at equal model tokens.
-        learning_rates: The grid from which each arm's is chosen.
-        tuning_seeds: The seeds that choose it.
         seeds: The seeds that are reported.
+        learning_rates: The grid from which each arm's is chosen, or else the config's.
+        tuning_seeds: The seeds that choose it.
         watched: Further metrics to report, with their titles: an `eval/` one at the
             end of a run, or the mean of another over it, for arms that have it.
         metric: What is compared.
@@ -70,26 +70,32 @@ class Setting:
     name: str
     config: Config
     token_budget: int
-    learning_rates: tuple[float, ...]
-    tuning_seeds: tuple[int, ...]
     seeds: tuple[int, ...]
+    learning_rates: tuple[float, ...] = ()
+    tuning_seeds: tuple[int, ...] = (100,)
     watched: Mapping[str, str] = dataclasses.field(default_factory=dict)
     metric: str = "success"
 
     def __post_init__(self) -> None:
-        if len(self.seeds) < 5 or set(self.seeds) & set(self.tuning_seeds):
+        least = 3 if self.is_on_text else 5
+        if len(self.seeds) < least or set(self.seeds) & set(self.tuning_seeds):
             raise ValueError(
-                "a setting needs 5 seeds or more, apart from the tuning seeds"
+                f"a setting needs {least} seeds or more, apart from the tuning seeds"
             )
+
+    @property
+    def is_on_text(self) -> bool:
+        return bool(self.config.model.pretrained)
 
     def run(self, arms: tuple[Arm, ...], results: Path) -> compare.Comparison:
         """Arms differ in their loss only by their `changes`, whatever their papers'."""
+        rates = self.learning_rates
         return compare.compare(
             arms,
             dataclasses.replace(self.config, loss=self.config.loss.settled()),
             results / "comparisons" / self.name,
             seeds=self.seeds,
-            grid={"optimizer.learning_rate": self.learning_rates},
+            grid={"optimizer.learning_rate": rates} if rates else None,
             tuning_seeds=self.tuning_seeds,
             token_budget=self.token_budget,
             metric=self.metric,
@@ -148,7 +154,7 @@ class Audit(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Table:
-    """One experiment. The first arm is the baseline, and one must be the oracle.
+    """One experiment. The first arm is the baseline, and on tokens one is the oracle.
 
     Attributes:
         name: As given on the command line.
@@ -171,7 +177,7 @@ class Table:
     check: Check | None = None
 
     def __post_init__(self) -> None:
-        if not any(arm.is_oracle for arm in self.arms):
+        if not (self.setting.is_on_text or any(arm.is_oracle for arm in self.arms)):
             raise ValueError(f"table {self.name} needs the oracle as a reference")
 
     @property

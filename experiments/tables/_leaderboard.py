@@ -2,6 +2,7 @@
 
 from experiments.tables._design import Arm, Audit, Table
 from experiments.tables._hops import DR_GRPO, GRPO, HOPS, IGPO, LAPO, ORACLE
+from experiments.tables._long import GIGPO, PPO, TALLY
 from experiments.tables.papers.abseeker import ABSEEKER
 from experiments.tables.papers.iapo import IAPO
 from experiments.tables.papers.prover import PROVER
@@ -18,8 +19,9 @@ LEADERBOARD = Table(
         DR_GRPO,
         Arm("rloo", "RLOO", "rloo"),
         Arm("turn_rloo", "Turn RLOO", "turn_rloo"),
-        Arm("ppo", "PPO with a critic", "ppo"),
-        Arm("gigpo", "GiGPO", "gigpo"),
+        PPO,
+        GIGPO,
+        TALLY,
         IGPO,
         MT_GRPO,
         MT_GRPO.with_noisy_judge(),

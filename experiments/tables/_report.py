@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 import numpy as np
+import scipy.stats
 
 from credax.audit import COLUMNS, cells
 from credax.compare import MEASURES, Comparison, Estimate, Grid, estimate, paired
@@ -11,18 +12,21 @@ from experiments._pages import render
 from experiments.tables._design import Arm, Claim, Paper, Table
 
 Extras = dict[str, Any]  # The audit, the check and the machine.
+_ENOUGH_TO_RANK = 8
 
 
 def page(table: Table, found: Comparison, extras: Extras, curves: str) -> str:
     """The Markdown page; `curves` is the picture's path from it."""
     baseline = table.arms[0].name
-    oracle = next(arm.name for arm in table.arms if arm.is_oracle)
+    oracle = next((arm.name for arm in table.arms if arm.is_oracle), None)
     return render(
         "table.md",
         table=table,
         start=found.results[baseline]["updates"].at_start.mean(),
-        room={m: found.difference(oracle, baseline, m) for m in MEASURES},
+        episodes=round(found.results[baseline]["updates"].values("eval/episodes")[0]),
+        room=oracle and {m: found.difference(oracle, baseline, m) for m in MEASURES},
         extras=extras,
+        predicts=_predictions(table, found, extras) if table.audit else {},
         grids=grids(table, found, extras),
         curves=curves,
     )
@@ -30,6 +34,8 @@ def page(table: Table, found: Comparison, extras: Extras, curves: str) -> str:
 
 def grids(table: Table, found: Comparison, extras: Extras) -> dict[str, Grid]:
     made = found.tables()
+    if not table.setting.is_on_text:
+        del made["time"]  # A small model's time goes into compiling.
     # The default target is on the way there; this is where the baseline ends.
     final = copy.copy(found)
     ends = found.results[table.arms[0].name]["tokens"].values()
@@ -49,8 +55,7 @@ def grids(table: Table, found: Comparison, extras: Extras) -> dict[str, Grid]:
         ]
         made["check"] = Grid(table.check.title, ["Of", "Mean", "Samples"], rows)
     if table.audit:
-        policies = {"weak": extras["audit"], "stronger": extras["audit"]["stronger"]}
-        for name, scores in policies.items():
+        for name, scores in _audits(extras).items():
             rows = [
                 [_audited(arm), *cells(scores["methods"][arm.name])]
                 for arm in table.audited_arms
@@ -65,6 +70,25 @@ def finding(difference: Estimate, effect: float) -> str:
     if difference.mean - difference.margin > 0:
         return "seen"
     return "not seen" if difference.mean + difference.margin < effect else "unresolved"
+
+
+def _predictions(table: Table, found: Comparison, extras: Extras) -> dict[str, Any]:
+    """By policy, how the audit's gains correlate with success at equal tokens."""
+    made = {}
+    for policy, scores in _audits(extras).items():
+        gains = {name: x["gain"] for name, x in scores["methods"].items()}
+        pairs = [
+            (gains[arm.name], found.results[arm.name]["tokens"].values().mean())
+            for arm in table.audited_arms
+            if arm in table.arms and not arm.is_oracle and gains[arm.name] is not None
+        ]
+        if len(pairs) >= _ENOUGH_TO_RANK:
+            made[policy] = len(pairs), scipy.stats.spearmanr(pairs).statistic
+    return made
+
+
+def _audits(extras: Extras) -> dict[str, Any]:
+    return {"weak": extras["audit"], "stronger": extras["audit"]["stronger"]}
 
 
 def _audited(arm: Arm) -> str:

@@ -71,7 +71,7 @@ def report():
         "silent": Rule(lambda episodes: 0 * episodes.reward),
         "own rollouts": BestAndWorst(),
     }
-    return audit(methods, CONFIG, prompts=6, quiet=True)
+    return audit(methods, CONFIG, prompts=6, budget=16, quiet=True)
 
 
 @pytest.fixture(params=["weak", "stronger"])
@@ -176,6 +176,7 @@ def test_the_slowest_methods_are_audited_on_request(monkeypatch, tmp_path):
         (f"--config={ROOT}/experiments/configs/lapo.py", "too large to enumerate"),
         ("--methods=grpo,lapoo", "did you mean 'lapo'"),
         ("--batches=5", "batches must be at least 48"),
+        ("--budget=0", "budget must be"),
         ("--aggregation=mean", "valid choices: auto, token_mean"),
         ("--config.loss.kl_weight=1", "unknown section for audit 'loss'"),
         ("--output=.", "is a folder"),

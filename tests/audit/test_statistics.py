@@ -46,6 +46,9 @@ def test_a_gradient_within_its_noise_is_unresolved(noise):
 
 def test_a_costlier_method_gets_fewer_batches_for_each_update():
     ones = np.ones((40, 1))
-    assert np.ravel(at_equal_tokens(ones, np.full(40, 10), 100)).tolist() == [10] * 4
-    assert np.mean(at_equal_tokens(ones, np.full(40, 40), 100)) == 2.5
-    assert at_equal_tokens(ones, np.full(40, 101), 100) == []
+    cheap, costly, beyond = (
+        at_equal_tokens(ones, np.full(40, tokens), 100) for tokens in (10, 40, 400)
+    )
+    assert (np.ravel(cheap[0]).tolist(), cheap[1]) == ([10] * 4, 1)
+    assert (np.mean(costly[0]), costly[1]) == (2.5, 1)
+    assert (np.ravel(beyond[0]).tolist(), beyond[1]) == ([1] * 40, 0.25)

@@ -49,6 +49,7 @@ class Scripted:
             value = 0.3 + 0.1 * seed + (0.2 + 0.01 * seed) * (wanted.arm.name != "grpo")
             value = -abs(math.log(rate / best)) if seed > 99 else value
             at[measure] = start | {"updates": 4, "tokens": 100, "eval/success": value}
+            at[measure]["seconds"] = 8 if wanted.arm.name == "grpo" else 16
         at = {mark(x, budget or 100): at[x] for x in wanted.measures}
         curve = [start, *list(at.values())[:1]]
         return Record(seed, wanted.point, budget or 100, curve=curve, at=at)
@@ -69,6 +70,8 @@ def test_the_tables_hold_the_worked_figures(tmp_path, scripted):
     page = (tmp_path / "table.md").read_text(encoding="utf-8")
     # Differences of 0.20, 0.21 and 0.22; Student's t for two degrees is 4.303.
     assert r"| =a\|b | 0.610 ± 0.273 | +0.210 ± 0.025 | 0.610 | 0 | 100 |" in page
+    # In the baseline's 8 seconds it is halfway from 0.1 to 0.5, 0.61 and 0.72.
+    assert r"| =a\|b | 0.355 ± 0.137 | -0.045 ± 0.112 |" in page
     assert "| grpo | not reached | 1 of 3 |" in page
     assert r"| =a\|b | 69 | 3 of 3 |" in page  # 100 * (0.45 - 0.1) / (0.61 - 0.1)
     rows = list(csv.DictReader((tmp_path / "table.csv").open()))

@@ -7,7 +7,7 @@ from experiments import _store
 from experiments._pages import DOCS, RESULTS
 from experiments.mdps import _page
 from experiments.mdps._agents import Agent
-from experiments.mdps._studies import Study, converged
+from experiments.mdps._studies import Study
 from experiments.mdps._tasks import fork, lock, play, skill_or_luck
 
 KEY = jax.random.key(0)
@@ -28,6 +28,8 @@ def episodes_of(mdp, chance_of_one, count):
         (skill_or_luck(0), np.arange(197) > 0, 0.999**98),
         (skill_or_luck(0), 1, 0.999**98 / 2),
         (lock(5), 0, 0.99**4),
+        (lock(5, varied=True), np.arange(5) % 2, 0.99**4),
+        (lock(5, varied=True), 0, 0.99**5 / 2),
         (lock(5), np.arange(5) == 3, 0.99**5 / 2),
     ],
 )
@@ -49,17 +51,26 @@ def test_only_shared_luck_cancels_the_noise_of_the_fork():
     assert values(Agent(shared_luck=False)).std() > 10 * shared.std()
 
 
-def test_a_run_converges_once_it_has_been_sure_for_200_episodes():
-    sure = np.array([[1, 1, 1, 0, 1, 1, 1], [0, 0, 1, 1, 1, 1, 0]], bool)
-    assert converged(sure).tolist() == [-1, 3]
+@pytest.mark.parametrize(
+    ("sure", "expected"), [([1, 1, 1, 0, 1, 1, 1], -1), ([0, 0, 1, 1, 1, 1, 0], 3)]
+)
+def test_a_run_converges_once_it_has_been_sure_for_long_enough(sure, expected):
+    class Scripted(Agent):
+        def _update(self, key, mdp, params, moments, buffer):
+            done = params[1].sum().astype(int)  # The critic counts the updates.
+            logits = jnp.array([[5.0, 0.0]]) * jnp.array(sure)[done]
+            return (logits, params[1] + 1), moments, buffer
+
+    mdp = jax.tree.map(jnp.asarray, lock(1))
+    assert Scripted(tabular=True).train(KEY, mdp, 7, 4) == expected
 
 
 @pytest.mark.slow
 def test_an_agent_with_replay_opens_a_short_lock():
     agents = {"it": Agent(samples=2, replay=True)}
-    assert min(Study("", "", lock(3), 2000, 3, agents, 0.01).run("it")) > 0
+    assert min(Study("", "", lock(3), 2000, 3, agents).run("it")) > 0
 
 
 def test_the_page_is_what_the_stored_runs_give():
-    page = _page.page(_store.read(RESULTS / "runs/mdps.json")["results"])
+    page = _page.page(_store.read(RESULTS / "mdps.json")["results"])
     assert (DOCS / "tables/mdps.md").read_text(encoding="utf-8") == page

@@ -1,0 +1,31 @@
+"""The leaderboard on real text, with SmolLM2-135M."""
+
+from pathlib import Path
+
+from credax.cli._config import read_config_file, resolve
+from experiments.tables._design import Arm, Setting, Table
+from experiments.tables._hops import GRPO
+from experiments.tables._long import GIGPO, TALLY
+
+_CONFIG = Path(__file__).parents[1] / "configs/twc_long.py"
+
+# The budget is under what GRPO spends, since no update counts once the rate is 0.
+TWC = Setting(
+    name="twc",
+    config=resolve(read_config_file(str(_CONFIG)), {}),
+    token_budget=20_000,
+    seeds=(0, 1, 2),
+)
+TABLE = Table(
+    name="twc",
+    title="Leaderboard on a text game",
+    setting=TWC,
+    arms=(GRPO, GIGPO, TALLY, Arm("difference", "Difference rewards", "difference")),
+    notes=(
+        "The config is `experiments/configs/twc_long.py`: TextWorldExpress's `twc`, "
+        "with one room, one object and six turns. Only a win is paid.",
+        "The learning rate is the one that was chosen for GRPO, and no method is tuned.",
+        "Difference rewards fork: they play on from each turn with another action.",
+        "Each run had one core, with another run on the other.",
+    ),
+)
