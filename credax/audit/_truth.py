@@ -1,5 +1,6 @@
 """What the episode tree knows of a policy, as functions of its flat parameters."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -58,7 +59,7 @@ class Truth:
         return at
 
     def gains(
-        self, at: jax.Array, directions: list[ArrayLike], kl: float
+        self, at: jax.Array, directions: Sequence[ArrayLike], kl: float
     ) -> list[float]:
         """The rise in return from a step along each direction, as long as `kl` allows.
 

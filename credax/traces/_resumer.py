@@ -21,6 +21,7 @@ from credax.tasks import Converses, Task, check_needs, name_of, turn_text
 from credax.traces._episode import Episode
 from credax.traces._output import fingerprint
 from credax.training import (
+    Checkpoints,
     Config,
     Experiment,
     Workdir,
@@ -73,8 +74,11 @@ class Resumer:
         config, player = self._experiment.config, self._server and self._server._request
         if not (player or isinstance(self._source, Config)):
             folder = Workdir(self._source)
-            with folder.opened(cache_root(None)):
-                step = folder.chosen_step(self._checkpoint)
+            with (
+                folder.opened(cache_root(None)),
+                Checkpoints(folder.checkpoints, read_only=True) as checkpoints,
+            ):
+                step = folder.chosen_step(self._checkpoint, checkpoints.steps)
                 player = {"step": step, "metrics": read_metrics(folder.metrics, step)}
         return fingerprint([essentials(config), player])
 

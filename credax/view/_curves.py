@@ -15,8 +15,7 @@ Point = tuple[int, float | None]
 
 def whole_rows(path: Path) -> list[dict[str, Any]]:
     """Without a last line that the run is still writing."""
-    lines = path.read_bytes().count(b"\n") if path.exists() else 0
-    rows = read_metrics(path, lines - 1)
+    rows = read_metrics(path)
     for number, row in enumerate(rows, 1):
         if not (
             isinstance(row, dict)

@@ -21,7 +21,6 @@ LEADERBOARD = Table(
         Arm("turn_rloo", "Turn RLOO", "turn_rloo"),
         PPO,
         GIGPO,
-        TALLY,
         IGPO,
         MT_GRPO,
         MT_GRPO.with_noisy_judge(),
@@ -56,4 +55,11 @@ LEADERBOARD = Table(
         "the same for all, so it counts for more where advantages are not scaled.",
     ),
     audit=Audit(),
+)
+TALLY_ON_HOPS = Table(
+    name="tally_hops",
+    title="Tally on a short task",
+    setting=HOPS,
+    arms=(GRPO, TALLY, ORACLE),
+    notes=("Tally's options were fixed on [the corridor](corridor.md) beforehand.",),
 )

@@ -24,8 +24,8 @@ TABLE = Table(
     notes=(
         "The config is `experiments/configs/twc_long.py`: TextWorldExpress's `twc`, "
         "with one room, one object and six turns. Only a win is paid.",
-        "The learning rate is the one that was chosen for GRPO, and no method is tuned.",
+        "The learning rate was chosen for GRPO, and no method is tuned.",
         "Difference rewards fork: they play on from each turn with another action.",
-        "Each run had one core, with another run on the other.",
+        "Each run had one core, with other work on the other.",
     ),
 )

@@ -36,7 +36,7 @@ _RATES = {"corridor": (1e-3, 2e-3, 4e-3), "hops": (5e-4, 1e-3)}
 _SEEDS = (900, 901)
 
 
-def tokens_to_target(config: Config, method: str) -> dict[str, float | None]:
+def tokens_to_target(config: Config, method: str) -> dict[str, int | None]:
     """By learning rate, on the seeds' mean curve; None if it is not reached."""
     rates = _RATES[config.task]
     arms = [Arm(f"{x}", method=method, pace=x / rates[0]) for x in rates]

@@ -1,4 +1,6 @@
+import collections
 import dataclasses
+import json
 
 import pytest
 
@@ -14,19 +16,39 @@ from experiments.tables._report import finding
 every_table = pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 
 
+def stored_means(setting, arm, mark):
+    """One for each learning rate at which all seeds were run."""
+    by_rate = collections.defaultdict(list)
+    runs = RESULTS / "comparisons" / setting.name / "runs"
+    for path in runs.glob(f"{arm.name}-{'?' * 8}/seed*.json"):
+        run = json.loads(path.read_bytes())
+        if run["seed"] in setting.seeds and mark in run["at"]:
+            by_rate[str(run["options"])].append(
+                run["at"][mark][f"eval/{setting.metric}"]
+            )
+    return [estimate(x) for x in by_rate.values() if len(x) == len(setting.seeds)]
+
+
 @every_table
 def test_the_committed_pages_show_the_stored_figures(table):
     page = (DOCS / "tables" / f"{table.name}.md").read_text(encoding="utf-8")
-    arms = _store.read(RESULTS / f"{table.name}.json")["arms"]
-    assert set(arms) == {arm.name for arm in table.arms}
-    for measures in arms.values():
-        assert all(estimate(x["success"]).text() in page for x in measures.values())
+    if (summary := RESULTS / f"{table.name}.json").exists():  # Made at 287f29e.
+        arms = _store.read(summary)["arms"]
+        assert set(arms) == {arm.name for arm in table.arms}
+        for measures in arms.values():
+            assert all(estimate(x["success"]).text() in page for x in measures.values())
+        return
+    for arm in table.arms:
+        for mark in ("updates", f"{table.setting.token_budget} tokens"):
+            means = stored_means(table.setting, arm, mark)
+            assert any(f"| {arm.label} | {x.text()} |" in page for x in means)
 
 
-def test_the_setting_on_hops_is_the_one_that_the_pilot_chose():
-    name, steps = pilot.choose(_store.read(RESULTS / "runs/pilot.json")["results"])
-    config = TABLES["leaderboard"].setting.config
-    assert (config.task_options, config.steps) == (pilot.CANDIDATES[name], steps)
+def test_the_corridor_is_the_one_that_the_pilot_chose():
+    candidates = _store.read(RESULTS / "pilot.json")["results"]["corridor"]
+    best = max(candidates, key=pilot.room)
+    assert TABLES["corridor"].setting.config.task_options == best["options"]
+    assert pilot.room(best) >= 3
 
 
 def test_the_speed_page_has_the_times_of_one_cpu():

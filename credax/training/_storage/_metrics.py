@@ -10,11 +10,11 @@ from typing import Any, Self
 from credax._core.checks import InputError
 
 
-def read_metrics(path: Path, last_step: int) -> list[dict[str, Any]]:
-    """The rows of steps 0 to `last_step`. Later ones may be torn, and are not read."""
-    lines = path.read_bytes().splitlines()[: last_step + 1] if path.exists() else []
-    rows = []
-    for number, line in enumerate(lines, 1):
+def read_metrics(path: Path, last_step: int | None = None) -> list[dict[str, Any]]:
+    """The rows of steps 0 to `last_step`, or else those that are written whole."""
+    text, rows = path.read_bytes() if path.exists() else b"", []
+    count = text.count(b"\n") if last_step is None else last_step + 1
+    for number, line in enumerate(text.splitlines()[:count], 1):
         try:
             rows.append(json.loads(line))
         except ValueError as error:
