@@ -24,7 +24,8 @@ class Figures:
         variance: `tr Cov(g) / U`, for one batch.
         tokens: The model tokens of one batch, probes included.
         gain: The mean exact rise in return from one update of the stated KL and tokens;
-            None if the batches do not make two such updates.
+            None if the batches do not make two such updates. Where one batch costs
+            more, it is the share of that batch's gain which those tokens pay for.
         gain_stderr: Its standard error, over updates.
     """
 

@@ -164,13 +164,14 @@ class Comparison:
         return Grid(f"At equal {measure}: {amount:,}", header, rows)
 
     def _at_equal_time(self) -> Grid:
-        """Each seed has the time that the baseline's updates took on it."""
+        """Each seed has the time of the baseline's updates, and no more updates."""
         baseline, rows = self._design.arms[0], []
         own = self.results[baseline.name]["updates"]
         seconds = own.values("seconds")
         for arm in self._design.arms:
             result = self.results[arm.name]["updates"]
-            runs = zip(result.curves, seconds, strict=True)
+            until = np.minimum(seconds, result.values("seconds"))
+            runs = zip(result.curves, until, strict=True)
             values = [float(value_at(curve, "seconds", x)) for curve, x in runs]
             lead = "" if arm is baseline else paired(values, own.values()).text("+")
             each = result.values("seconds").mean() / self._design.config.steps

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 
 from credax._core.checks import check_choice
 from credax.compare._design import RATE, Arm, Design
+from credax.compare._stopwatch import Stopwatch
 from credax.compare._store import Partial, Point, Record, Wanted, mark
 from credax.judges import describe_failures
 from credax.models import Backbone, Params
@@ -80,7 +80,7 @@ class Runner:
         with self._guard.saving_at_the_end(run.save):
             before = run.record.seconds
             while run.advance():
-                tick(run.record.seconds - before)  # Not the mean, which has compiling.
+                tick(run.record.seconds - before)
                 before = run.record.seconds
                 if self._guard.is_due():
                     self._guard.save(run.save)
@@ -176,25 +176,25 @@ class _Run:
         if self._is_done():
             return False
 
-        began, backbone = time.perf_counter(), self._start.backbone
-        key, problems = self._experiment.inputs(
-            Stream.TRAIN, trainer.task, record.updates + 1, config.batch_size
-        )
-        experience = trainer.gather(key, backbone, self.state, problems)
-        tokens = record.tokens + int(tokens_spent(experience.metrics))
-        seconds = time.perf_counter() - began
+        watch, backbone = Stopwatch(), self._start.backbone
+        with watch.running():
+            key, problems = self._experiment.inputs(
+                Stream.TRAIN, trainer.task, record.updates + 1, config.batch_size
+            )
+            experience = trainer.gather(key, backbone, self.state, problems)
+            tokens = record.tokens + int(tokens_spent(experience.metrics))
         if record.budget is not None and tokens > record.budget:
             self._reach("tokens")
             if self._is_done():
                 return False
-        began = time.perf_counter()
-        state, metrics = trainer.learn(
-            key, backbone, self.state, experience, self._pace
-        )
-        metrics = jax.device_get(metrics)
+        with watch.running():
+            state, metrics = trainer.learn(
+                key, backbone, self.state, experience, self._pace
+            )
+            metrics = jax.device_get(metrics)
         self._guard.hold()
         self.state, record.tokens, record.updates = state, tokens, record.updates + 1
-        record.seconds += seconds + time.perf_counter() - began
+        record.seconds += watch.seconds
         is_first_skip = metrics["train/skipped"] and not record.sums.get(
             "train/skipped"
         )

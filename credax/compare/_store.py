@@ -140,9 +140,9 @@ def finish(record: Record, path: Path) -> None:
     """Adds to what an earlier run measured at another mark."""
     if path.exists():
         earlier = Record.read(path)
-        points = {x["updates"]: x for x in earlier.curve + record.curve}
+        points = {x["updates"]: x for x in record.curve + earlier.curve}
         record.curve = [points[updates] for updates in sorted(points)]
-        record.at = earlier.at | record.at
+        record.at = record.at | earlier.at
     record.write(path)
     for folder in path.parent.glob(f"{path.stem}.*.unfinished"):
         with contextlib.suppress(OSError):

@@ -99,8 +99,8 @@ def shrunk(table: Table) -> Table:
 
 
 def write(table: Table, results: Path, pages: Path, **audit_options: Any) -> Path:
-    found = table.setting.run(table.arms, results)
     more = extras(table, results, **audit_options)
+    found = table.setting.run(table.arms, results)
     latex = (grid.latex() for grid in _report.grids(table, found, more).values())
     write_whole(results / f"{table.name}.tex", "\n\n".join(latex) + "\n")
     write_whole(curves := results / f"{table.name}.png", found.picture())

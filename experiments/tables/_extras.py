@@ -23,14 +23,14 @@ def extras(table: Table, results: Path, **audit_options: Any) -> dict[str, Any]:
         "audit": table.audit and as_stored(table.audit.config) | audit_options,
     }
     store = Store(results / "comparisons" / f"{table.name}.json", inputs)
+    if "machine" not in store.results:
+        machine = {"jax": jax.__version__, "device": jax.default_backend()}
+        store.add({"machine": machine | {"commit": commit()}})
     if table.audit and "audit" not in store.results:
         report = audit(methods, table.audit.config, **audit_options)
         store.add({"audit": report.to_dict()})
     if table.check and "check" not in store.results:
         store.add({"check": _checked(table.check, Experiment(table.setting.config))})
-    if "machine" not in store.results:
-        machine = {"jax": jax.__version__, "device": jax.default_backend()}
-        store.add({"machine": machine | {"commit": commit()}})
     return store.results
 
 

@@ -35,13 +35,15 @@ def page(table: Table, found: Comparison, extras: Extras, curves: str) -> str:
 def grids(table: Table, found: Comparison, extras: Extras) -> dict[str, Grid]:
     made = found.tables()
     if not table.setting.is_on_text:
-        del made["time"]  # A small model's time goes into compiling.
+        del made["time"]  # A small model's time says little.
     # The default target is on the way there; this is where the baseline ends.
     final = copy.copy(found)
     ends = found.results[table.arms[0].name]["tokens"].values()
     final.target = round(float(np.median(ends)), 3)
     grid = final.tables()["target"]
-    made["final"] = grid._replace(title=f"{grid.title}, the baseline's last median")
+    made["final"] = grid._replace(
+        title=f"{grid.title}, the baseline's median at equal tokens"
+    )
     if watched := table.setting.watched:
         made["watched"] = made["watched"]._replace(header=["Method", *watched.values()])
     if table.paper:

@@ -1,11 +1,14 @@
 import math
+import time
 
+import jax
 import numpy as np
 import pytest
 import scipy.stats
 
 from credax.compare import Grid, estimate, paired
 from credax.compare._statistics import has_collapsed, reaching
+from credax.compare._stopwatch import Stopwatch
 
 
 def test_paired_intervals_match_scipy_and_the_detectable_effect_is_detected():
@@ -44,3 +47,26 @@ def test_labels_stay_text_in_both_kinds_of_table():
     grid = Grid("50%", ["a|b"], [["x_1 & <b>\n$"]])
     assert grid.markdown().splitlines()[::2] == [r"| a\|b |", r"| x_1 & \<b> $ |"]
     assert r"x\_1 \& $<$b$>$" in grid.latex() and r"\caption{50\%}" in grid.latex()
+
+
+def test_time_leaves_out_tracing_and_compiling(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "time", lambda: clock[0])
+
+    @jax.jit
+    def inner(x):
+        clock[0] += 20
+        return x + 1
+
+    @jax.jit
+    def outer(x):
+        clock[0] += 100
+        return inner(x)
+
+    watch = Stopwatch()
+    for _ in range(2):
+        with watch.running():
+            clock[0] += 1
+            outer(0.0)
+            clock[0] += 2
+    assert (clock[0], watch.seconds) == (126, 6)

@@ -540,3 +540,18 @@ def test_a_sparse_reward_pays_only_the_turn_that_succeeds(tokenizer):
     for sparse, rewards in {False: [0.5, 0.5, 0.5, 0], True: [0, 0, 1, 0]}.items():
         played = demonstrate(KEY, corridor(tokenizer, sparse=sparse), jnp.arange(1))
         assert played.reward[0, 0].tolist() == rewards
+
+
+class Unflagged(Corridor):
+    def step(self, action):
+        *given, info = super().step(action)
+        return *given, {"admissible_actions": info["admissible_actions"]}
+
+
+def test_a_sparse_reward_needs_the_environments_word_for_success(tokenizer):
+    short = corridor(tokenizer, make=Unflagged, sparse=True, max_turns=2)
+    assert not demonstrate(KEY, short, jnp.arange(1)).reward.any()
+    with pytest.raises(ValueError, match="sparse needs one of success"):
+        demonstrate(
+            KEY, corridor(tokenizer, make=Unflagged, sparse=True), jnp.arange(1)
+        )

@@ -30,8 +30,8 @@ class Oracle(Method):
         label: The fact in the task's `info` that rates a turn; higher is better. `auto`
             takes `effect`, which tells harm from idleness, or else `useful`.
         weight: Of the label's term.
-        noise: The chance that a label is read as its opposite. Exact advantages have
-            none.
+        noise: The chance that a label is mirrored, within the range of the batch's
+            labels. Exact advantages have none.
     """
 
     label: str = "auto"

@@ -5,11 +5,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from credax._core.checks import check_fields, check_range
+from credax._core.checks import InputError, check_fields, check_range
 from credax.credit import TallyCritic, scale_by_std, tally_advantages, token_tallies
 from credax.methods._method import Credit, Method
 from credax.methods._registry import built_in
 from credax.rollout import Policy, Probes
+from credax.tasks import Task
 from credax.trajectory import Trajectory
 
 
@@ -19,7 +20,7 @@ class Tally(Method):
 
     A linear critic over counts of tokens gives the values; see `credax.TallyCritic` and
     `credax.tally_advantages`. It reads no labels and no gold answer, and runs no model.
-    Advantages are divided by the batch's standard deviation.
+    Advantages are divided by the batch's standard deviation. It needs one context.
 
     Use when: episodes are long, and what a turn is told shows whether it helped.
     Cost: none.
@@ -42,6 +43,13 @@ class Tally(Method):
         check_range("size", self.size, 1, 8192)
         check_range("ridge", self.ridge, 0, strict=True)
         check_range("decay", self.decay, 0, 1)
+
+    def check(self, task: Task) -> None:
+        if len(task.spec.roles) > 1:
+            raise InputError(
+                "tally needs an episode in one context: a team or keep_turns would show "
+                "it earlier actions as new observations"
+            )
 
     def init(self, key: jax.Array, policy: Policy) -> TallyCritic:
         return TallyCritic.empty(min(self.size, policy.model.config.vocab_size))
@@ -72,9 +80,7 @@ class Tally(Method):
         return state.fitted(*given, ridge=self.ridge, decay=self.decay)
 
     def _tallies(self, trajectory: Trajectory, critic: TallyCritic) -> jax.Array:
-        """Over all of an episode's contexts."""
-        told = jnp.where(trajectory.action_mask, -1, trajectory.turn)
+        told = jnp.where(trajectory.action_mask, -1, trajectory.turn)[..., 0, :]
         turns, size = trajectory.turn_mask.shape[-1], len(critic.coefficients)
-        return token_tallies(trajectory.tokens, told, max_turns=turns, size=size).sum(
-            -3
-        )
+        tokens = trajectory.tokens[..., 0, :]
+        return token_tallies(tokens, told, max_turns=turns, size=size)

@@ -48,12 +48,17 @@ class Episode:
         roles = itertools.cycle(("user", "assistant"))
         return [{"role": next(roles), "content": text} for text in texts]
 
-    def report(self, acted: bool, facts: Iterable[str]) -> dict[str, Any]:
+    def report(self, acted: bool, facts: Iterable[str], sparse: bool) -> dict[str, Any]:
         """The turn's `info`. Its `success` is what the turn added."""
         outcomes = self.session.outcomes
         now, before = outcomes[-1], outcomes[-1 - acted]
-        said = (now.info[name] for name in SUCCESS if name in now.info)
-        success = float(next(said, sum(x.reward for x in outcomes)))
+        said = [now.info[name] for name in SUCCESS if name in now.info]
+        if sparse and now.terminated and not said:
+            raise InputError(
+                f"sparse needs one of {', '.join(SUCCESS)} in the last step's info"
+            )
+        unsaid = self.success if sparse else sum(x.reward for x in outcomes)
+        success = float(said[0] if said else unsaid)
         gained, self.success = success - self.success, success
         return {name: acted * _fact(now, name) for name in facts} | {
             "success": gained,

@@ -47,7 +47,7 @@ class EnvOptions(Split, TextTask):
         admissible: Limits sampling and the loss to `info["admissible_actions"]`, or
             `"admissible_commands"`, `"valid_actions"` or `"validActions"`.
         max_admissible: The most actions that such a list may have.
-        sparse: Pays for success alone, in place of the environment's rewards.
+        sparse: Pays for success alone, as `info` reports it, and not the rewards.
         facts: Numbers in `info` that are logged, and that the exact judge can read.
         expert: For the warm start, `expert(env, observation, info)` gives an action. By
             default it is the environment's own `expert_action()`.

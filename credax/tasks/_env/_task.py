@@ -177,7 +177,7 @@ class Env(EnvOptions):
             heard = episode.window(self.keep_turns) * goes_on
             episode.context = min(episode.turn, sizes.turns - 1)
             width = self.spec.max_length
-        info = episode.report(bool(ids), self._facts)
+        info = episode.report(bool(ids), self._facts, self.sparse)
         return dataclasses.replace(
             self._shown(number, heard, width, goes_on),
             reward=info["success"] if self.sparse else bool(ids) * now.reward,

@@ -11,6 +11,7 @@ _FORMAT_1_DEFAULTS = {
     "warm_start.optimizer.learning_rate": 3e-3,
     "method_options.learning_rate": 1e-3,
     "method_options.options.learning_rate": 1e-3,  # Of a shuffled critic.
+    "method_options.options.label": "useful",  # Of a shuffled oracle.
     "loss.aggregation": "token_mean",
     "loss.ratio": "token",
     "judge_options.temperature": 0.0,
@@ -36,6 +37,8 @@ def migrated(stored: dict[str, Any], version: int) -> dict[str, Any]:
         unsaid.append("task_options.held_out_share")
     if get_at(stored, "method_options.method") in _CRITICS:
         unsaid.append("method_options.options.learning_rate")
+    if get_at(stored, "method_options.method") == "oracle":
+        unsaid.append("method_options.options.label")
     for name in unsaid:
         if get_at(stored, name) is None:
             stored = set_at(stored, name.split("."), _FORMAT_1_DEFAULTS[name])
