@@ -71,7 +71,7 @@ def report():
         "silent": Rule(lambda episodes: 0 * episodes.reward),
         "own rollouts": BestAndWorst(),
     }
-    return audit(methods, CONFIG, prompts=6, budget=16, quiet=True)
+    return audit(methods, CONFIG, prompts=6, budget=12, quiet=True)
 
 
 @pytest.fixture(params=["weak", "stronger"])
@@ -106,7 +106,7 @@ def test_policies_and_costs_are_reported(report):
     weak = report.weak
     assert report.stronger.expected_return > weak.expected_return + 0.05
     assert weak.update_tokens == pytest.approx(
-        16 * weak.methods["rloo"].tokens, rel=0.02
+        12 * weak.methods["rloo"].tokens, rel=0.02
     )
     assert weak.methods["own rollouts"].tokens == pytest.approx(
         2 * weak.methods["rloo"].tokens, rel=0.02

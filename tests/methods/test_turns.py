@@ -163,3 +163,8 @@ def test_tally_learns_to_credit_the_doors_for_no_tokens():
     )
     assert last[opened].mean() > 1 > -1 > last[door & ~opened].mean()
     assert jnp.abs(last[~door]).mean() < jnp.abs(last[door]).mean() / 2
+
+
+def test_tally_refuses_a_task_with_several_contexts():
+    with pytest.raises(ValueError, match="needs an episode in one context"):
+        methods.Tally().check(Crew())

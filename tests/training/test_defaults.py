@@ -9,6 +9,7 @@ from credax._core.checks import InputError
 from credax.training import ModelConfig, _model, load_run, train
 from credax.training._experiment import Experiment
 from credax.training._loop import _Loop
+from credax.training._storage._migration import earlier_defaults, migrated
 from tests.support import QA_OPTIONS, small_config
 
 
@@ -144,3 +145,12 @@ def test_a_loss_of_its_own_takes_no_kl_in_the_reward():
     config = small_config(method="lca", loss={"kl_reward_weight": 0.1}, **changes)
     with pytest.raises(InputError, match="has a loss of its own"):
         Experiment(config).check()
+
+
+def test_an_oracle_of_format_1_keeps_the_label_that_it_read():
+    stored = small_config(method="oracle", method_options={"label": "useful"})
+    given = small_config(method="oracle")
+    assert earlier_defaults(given, stored, 1)["method_options.label"] == "useful"
+    assert not earlier_defaults(given, stored, 2)
+    shuffled = {"method_options": {"method": "oracle", "options": {}}, "loss": {}}
+    assert migrated(shuffled, 1)["method_options"]["options"] == {"label": "useful"}

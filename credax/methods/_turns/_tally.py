@@ -47,8 +47,8 @@ class Tally(Method):
     def check(self, task: Task) -> None:
         if len(task.spec.roles) > 1:
             raise InputError(
-                "tally needs an episode in one context: a team or keep_turns would show "
-                "it earlier actions as new observations"
+                "tally needs an episode in one context: a team or keep_turns would "
+                "show it earlier actions as new observations"
             )
 
     def init(self, key: jax.Array, policy: Policy) -> TallyCritic:
