@@ -48,12 +48,13 @@ def test_it_credits_the_telling_turn_and_distrusts_noise(rng, tells):
     for _ in range(30):
         critic = fit(critic, *batch()[:2])
     tallies, returns, telling = batch()
-    advantages = np.asarray(credax.tally_advantages(returns, critic.values(tallies)))
+    values = critic.values(tallies)
+    advantages = np.asarray(credax.tally_advantages(returns, values))
     found = (advantages.argmax(-1) == telling.argmax(-1))[telling.any(-1)].mean()
     if tells:
-        assert critic.trust > 0.7 and found > 0.9
+        assert critic.trust > 0.7 and values.std() > 0.2 and found > 0.9
     else:
-        assert critic.trust < 0.2 and found < 0.5
+        assert critic.trust < 0.5 and values.std() < 0.02 and found < 0.5
 
 
 def test_without_values_every_turn_gets_the_centred_return():
