@@ -108,7 +108,7 @@ def audit(
     *,
     prompts: int = 12,
     batches: int = 512,
-    budget: int = 16,
+    budget: int = 2,
     kl: float = 1e-3,
     aggregation: str = "constant",
     skip_unfit: bool = False,

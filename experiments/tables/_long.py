@@ -18,7 +18,7 @@ from credax.training import (
     changed,
 )
 from credax.trajectory import Trajectory
-from experiments.tables._design import Arm, Setting, Table
+from experiments.tables._design import Arm, Audit, Setting, Table
 from experiments.tables._hops import GRPO, ORACLE
 
 # The budget is what GRPO spends.
@@ -102,6 +102,14 @@ _CORRIDOR_NOTE = (
     "is the truth, and not what was paid."
 )
 
+_ENUMERABLE = {
+    "rooms": 8,
+    "doors": 2,
+    "num_keys": 2,
+    "num_locks": 4,
+    "outcome_noise": 0.0,
+}
+
 TABLES = (
     Table(
         name="corridor",
@@ -125,6 +133,12 @@ TABLES = (
             "Tally was developed on this setting, on other seeds. Every other method "
             "has its default options.",
             "Only the oracle reads labels.",
+        ),
+        audit=Audit(
+            changed(
+                CORRIDOR.config,
+                {"task_options": _ENUMERABLE, "batch_size": 2},
+            )
         ),
     ),
     Table(
