@@ -45,6 +45,7 @@ def _results() -> str:
         "first_error",
         "copes_memory",
         "attribution",
+        "attribution_searches",
         "attribution_simulated",
         "attribution_alfworld",
         "attribution_trials",
