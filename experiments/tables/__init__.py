@@ -3,7 +3,7 @@
 from credax._core.checks import check_choice
 from experiments.tables import _long, _text
 from experiments.tables._design import Table
-from experiments.tables._leaderboard import LEADERBOARD, TALLY_ON_HOPS
+from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
 from experiments.tables.papers import (
     abseeker,
@@ -34,7 +34,6 @@ TABLES = {
         _text.TABLE,
         LEADERBOARD,
         *_long.TABLES,
-        TALLY_ON_HOPS,
         lapo.TABLE,
         iapo.TABLE,
         taspo.TABLE,

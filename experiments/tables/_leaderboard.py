@@ -2,7 +2,7 @@
 
 from experiments.tables._design import Arm, Audit, Table
 from experiments.tables._hops import DR_GRPO, GRPO, HOPS, IGPO, LAPO, ORACLE
-from experiments.tables._long import GIGPO, PPO, TALLY
+from experiments.tables._long import GIGPO, PPO
 from experiments.tables.papers.abseeker import ABSEEKER
 from experiments.tables.papers.iapo import IAPO
 from experiments.tables.papers.prover import PROVER
@@ -55,11 +55,4 @@ LEADERBOARD = Table(
         "the same for all, so it counts for more where advantages are not scaled.",
     ),
     audit=Audit(),
-)
-TALLY_ON_HOPS = Table(
-    name="tally_hops",
-    title="Tally on a short task",
-    setting=HOPS,
-    arms=(GRPO, TALLY, ORACLE),
-    notes=("Tally's options were fixed on [the corridor](corridor.md) beforehand.",),
 )

@@ -1,4 +1,4 @@
-"""The long settings, which `pilot.py` chose, and their tables."""
+"""The long settings and their tables. `pilot.py` chose the corridor's options."""
 
 import dataclasses
 from typing import Any
@@ -45,6 +45,7 @@ SILENT = dataclasses.replace(
     name="corridor_silent",
     config=changed(CORRIDOR.config, {"task_options.clarity": 0.0}),
 )
+# What the pilot varies on `hops`. It has not been run, so this has no table.
 LONG_HOPS = Setting(
     name="hops_long",
     config=Config(
@@ -132,7 +133,8 @@ TABLES = (
             _CORRIDOR_NOTE,
             "Tally was developed on this setting, on other seeds. Every other method "
             "has its default options.",
-            "Only the oracle reads labels.",
+            "Only the oracle reads labels. Monte-Carlo steps and difference rewards "
+            "were not run.",
         ),
         audit=Audit(
             changed(

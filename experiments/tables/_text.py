@@ -9,7 +9,7 @@ from experiments.tables._long import GIGPO, TALLY
 
 _CONFIG = Path(__file__).parents[1] / "configs/twc_long.py"
 
-# The budget is under what GRPO spends, since no update counts once the rate is 0.
+# The budget is under what GRPO spends, since the rate has decayed by then.
 TWC = Setting(
     name="twc",
     config=resolve(read_config_file(str(_CONFIG)), {}),
@@ -24,7 +24,10 @@ TABLE = Table(
     notes=(
         "The config is `experiments/configs/twc_long.py`: TextWorldExpress's `twc`, "
         "with one room, one object and six turns. Only a win is paid.",
-        "The learning rate was chosen for GRPO, and no method is tuned.",
+        "The learning rate and the number of updates were chosen for GRPO, on these "
+        "games. No other method is tuned.",
+        "All methods gain most in the first 8 updates. There is no oracle to say how "
+        "much room that leaves for better credit.",
         "Difference rewards fork: they play on from each turn with another action.",
         "Each run had one core, with other work on the other.",
     ),
