@@ -16,9 +16,9 @@ class Stopwatch:
     def running(self) -> Iterator[None]:
         spans: list[tuple[float, float]] = []
 
-        def note(event: str, start: float, end: float, **_: Any) -> None:
+        def note(event: str, start_time: float, end_time: float, **_: Any) -> None:
             if event.startswith("/jax/core/compile/"):
-                spans.append((start, end))
+                spans.append((start_time, end_time))
 
         jax.monitoring.register_event_time_span_listener(note)
         free_from = time.time()  # JAX's clock.
