@@ -43,6 +43,12 @@ def hops_with(
 
 
 GRPO = Arm("grpo", "GRPO", "grpo")
+RLOO = Arm("rloo", "RLOO", "rloo")
+PPO = Arm("ppo", "PPO with a critic", "ppo")
+GIGPO = Arm("gigpo", "GiGPO", "gigpo")
+TALLY = Arm("tally", "Tally", "tally")
+DIFFERENCE = Arm("difference", "Difference rewards", "difference")
+PHI_PPO = Arm("phi_ppo", "Counterfactual Shapley", "counterfactual_shapley")
 IGPO = Arm("igpo", "IGPO", "igpo")
 LAPO = Arm("lapo", "LAPO", "lapo")
 DR_GRPO = Arm(

@@ -1,8 +1,19 @@
 """Every single-agent method that plain `hops` allows."""
 
 from experiments.tables._design import Arm, Audit, Table
-from experiments.tables._hops import DR_GRPO, GRPO, HOPS, IGPO, LAPO, ORACLE
-from experiments.tables._long import GIGPO, PPO
+from experiments.tables._hops import (
+    DIFFERENCE,
+    DR_GRPO,
+    GIGPO,
+    GRPO,
+    HOPS,
+    IGPO,
+    LAPO,
+    ORACLE,
+    PHI_PPO,
+    PPO,
+    RLOO,
+)
 from experiments.tables.papers.abseeker import ABSEEKER
 from experiments.tables.papers.iapo import IAPO
 from experiments.tables.papers.prover import PROVER
@@ -17,7 +28,7 @@ LEADERBOARD = Table(
     arms=(
         GRPO,
         DR_GRPO,
-        Arm("rloo", "RLOO", "rloo"),
+        RLOO,
         Arm("turn_rloo", "Turn RLOO", "turn_rloo"),
         PPO,
         GIGPO,
@@ -25,7 +36,7 @@ LEADERBOARD = Table(
         MT_GRPO,
         MT_GRPO.with_noisy_judge(),
         Arm("monte_carlo", "Monte-Carlo steps", "monte_carlo"),
-        Arm("difference", "Difference rewards", "difference"),
+        DIFFERENCE,
         LAPO,
         LAPO.shuffled(),
         Arm("shapley", "Shapley", "shapley"),
@@ -33,7 +44,7 @@ LEADERBOARD = Table(
         PROVER,
         ABSEEKER,
         SCRIBE,
-        Arm("phi_ppo", "Counterfactual Shapley", "counterfactual_shapley"),
+        PHI_PPO,
         Arm("spader", "SPADER", "spader"),
         Arm("s3_r1", "S³-R1's reward", "s3_r1"),
         Arm("searchart", "SearchArt's reward", "searchart"),

@@ -19,7 +19,7 @@ from credax.training import (
 )
 from credax.trajectory import Trajectory
 from experiments.tables._design import Arm, Audit, Setting, Table
-from experiments.tables._hops import GRPO, ORACLE
+from experiments.tables._hops import GIGPO, GRPO, ORACLE, PHI_PPO, PPO, RLOO, TALLY
 
 # The budget is what GRPO spends.
 CORRIDOR = Setting(
@@ -95,9 +95,6 @@ class WithActions(Tally):
         )
 
 
-TALLY = Arm("tally", "Tally", "tally")
-GIGPO = Arm("gigpo", "GiGPO", "gigpo")
-PPO = Arm("ppo", "PPO with a critic", "ppo")
 _CORRIDOR_NOTE = (
     "Three of 16 turns matter, and 60% of the outcomes are replaced by a coin. Success "
     "is the truth, and not what was paid."
@@ -118,10 +115,10 @@ TABLES = (
         setting=CORRIDOR,
         arms=(
             GRPO,
-            Arm("rloo", "RLOO", "rloo"),
+            RLOO,
             GIGPO,
             PPO,
-            Arm("phi_ppo", "Counterfactual Shapley", "counterfactual_shapley"),
+            PHI_PPO,
             TALLY,
             TALLY.variant("baseline", "as a baseline alone", weight=0.0),
             Arm("tally_trusting", "Tally, always trusted", f"{__name__}:Trusting"),

@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from credax.cli._config import read_config_file, resolve
-from experiments.tables._design import Arm, Setting, Table
-from experiments.tables._hops import GRPO
-from experiments.tables._long import GIGPO, TALLY
+from experiments.tables._design import Setting, Table
+from experiments.tables._hops import DIFFERENCE, GIGPO, GRPO, TALLY
 
 _CONFIG = Path(__file__).parents[1] / "configs/twc_long.py"
 
@@ -20,7 +19,7 @@ TABLE = Table(
     name="twc",
     title="Leaderboard on a text game",
     setting=TWC,
-    arms=(GRPO, GIGPO, TALLY, Arm("difference", "Difference rewards", "difference")),
+    arms=(GRPO, GIGPO, TALLY, DIFFERENCE),
     notes=(
         "The config is `experiments/configs/twc_long.py`: TextWorldExpress's `twc`, "
         "with one room, one object and six turns. Only a win is paid.",

@@ -9,15 +9,18 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from credax import Tokens
 from credax._core.checks import InputError
 from credax.cli._config import read_config_file, resolve
-from credax.tasks import GEM, ALFWorld, Env, ScienceWorld
+from credax.rollout import demonstrate
+from credax.tasks import GEM, ALFWorld, Env, ScienceWorld, TextWorldExpress
+from credax.tasks._env._textworld_express import _briefly
 from credax.training._experiment import Experiment
-from tests.support import ROOT, data_folder
+from tests.support import ROOT, data_folder, skip_outside_ci
 
 
 def needs(package):
@@ -257,3 +260,35 @@ def test_a_config_fits_its_environment(name, tiny_checkpoint, request, monkeypat
     experiment.check()
     experiment.task.check_connection()
     experiment.task.close_environments()
+
+
+def test_a_brief_room_keeps_all_that_is_in_it():
+    room = (
+        "You are in the hall. In one part of the room you see a bench, that has "
+        "nothing on it. There is also a box that is closed. You also see a hat. \n"
+        "To the North you see a door. "
+    )
+    assert _briefly(room) == (
+        "You are in the hall. You see a bench, a box (closed), a hat. \nTo the North "
+        "you see a door."
+    )
+
+
+@pytest.mark.slow
+def test_textworld_expresss_gold_path_is_admissible_and_wins(tokenizer):
+    if not shutil.which("java"):
+        skip_outside_ci("Java is not installed")
+    game = {"game": "twc", "numLocations": 1, "numItemsToPutAway": 1, "includeDoors": 0}
+    task = Env(
+        tokenizer=tokenizer,
+        make=TextWorldExpress,
+        make_options=game,
+        eval_options={"fold": "test"},
+        admissible=True,
+    )
+    for each in (task, task.held_out):
+        played = demonstrate(jax.random.key(0), each, jnp.arange(2), group_size=2)
+        assert (played.info["success"].sum(-1) == 1).all() and (
+            played.returns == 1
+        ).all()
+        assert (played.tokens[:, 0] == played.tokens[:, 1]).all()

@@ -3,7 +3,6 @@ import dataclasses
 import json
 import random
 import re
-import shutil
 import sqlite3
 import threading
 import time
@@ -19,8 +18,7 @@ from credax import Tokens
 from credax.cli import main
 from credax.models import split_model
 from credax.rollout import Policy, Probes, demonstrate, play
-from credax.tasks import Env, EnvSequence, TextWorldExpress, turn_text
-from credax.tasks._env._textworld_express import _briefly
+from credax.tasks import Env, EnvSequence, turn_text
 from credax.training import load_run, train
 from credax.training._update._batches import Batch
 from credax.training._update._learner import Learner
@@ -28,7 +26,6 @@ from credax.training._update._objectives import imitation_loss
 from tests.support import (
     ROOT,
     SMOL,
-    skip_outside_ci,
     small_config,
     tiny_model,
     write_lines,
@@ -502,38 +499,6 @@ def test_the_documented_environment_trains_and_is_evaluated(tiny_checkpoint, tmp
     main(["eval", f"--workdir={tmp_path}/run", "--show=0"])
     last = (tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1]
     assert 0 < json.loads(last)["eval/success"] < 1
-
-
-def test_a_brief_room_keeps_all_that_is_in_it():
-    room = (
-        "You are in the hall. In one part of the room you see a bench, that has "
-        "nothing on it. There is also a box that is closed. You also see a hat. \n"
-        "To the North you see a door. "
-    )
-    assert _briefly(room) == (
-        "You are in the hall. You see a bench, a box (closed), a hat. \nTo the North "
-        "you see a door."
-    )
-
-
-@pytest.mark.slow
-def test_textworld_expresss_gold_path_is_admissible_and_wins(tokenizer):
-    if not shutil.which("java"):
-        skip_outside_ci("Java is not installed")
-    game = {"game": "twc", "numLocations": 1, "numItemsToPutAway": 1, "includeDoors": 0}
-    task = Env(
-        tokenizer=tokenizer,
-        make=TextWorldExpress,
-        make_options=game,
-        eval_options={"fold": "test"},
-        admissible=True,
-    )
-    for each in (task, task.held_out):
-        played = demonstrate(KEY, each, jnp.arange(2), group_size=2)
-        assert (played.info["success"].sum(-1) == 1).all() and (
-            played.returns == 1
-        ).all()
-        assert (played.tokens[:, 0] == played.tokens[:, 1]).all()
 
 
 def test_a_sparse_reward_pays_only_the_turn_that_succeeds(tokenizer):
