@@ -13,6 +13,7 @@ from experiments.tables._hops import (
     PHI_PPO,
     PPO,
     RLOO,
+    TALLY,
 )
 from experiments.tables.papers.abseeker import ABSEEKER
 from experiments.tables.papers.iapo import IAPO
@@ -32,6 +33,7 @@ LEADERBOARD = Table(
         Arm("turn_rloo", "Turn RLOO", "turn_rloo"),
         PPO,
         GIGPO,
+        TALLY,
         IGPO,
         MT_GRPO,
         MT_GRPO.with_noisy_judge(),
