@@ -31,7 +31,7 @@ from experiments.tables.papers import (
 TABLES = {
     table.name: table
     for table in (
-        _text.TABLE,
+        *_text.TABLES,
         LEADERBOARD,
         *_long.TABLES,
         lapo.TABLE,

@@ -65,6 +65,7 @@ class Setting:
         watched: Further metrics to report, with their titles: an `eval/` one at the
             end of a run, or the mean of another over it, for arms that have it.
         metric: What is compared.
+        make_files: Writes the task's files, and returns the options that name them.
     """
 
     name: str
@@ -75,6 +76,7 @@ class Setting:
     tuning_seeds: tuple[int, ...] = (100,)
     watched: Mapping[str, str] = dataclasses.field(default_factory=dict)
     metric: str = "success"
+    make_files: Callable[[], dict[str, list[str]]] = dict
 
     def __post_init__(self) -> None:
         least = 3 if self.is_on_text else 5
@@ -87,12 +89,16 @@ class Setting:
     def is_on_text(self) -> bool:
         return bool(self.config.model.pretrained)
 
+    def with_files(self) -> Config:
+        options = self.config.task_options | self.make_files()
+        return dataclasses.replace(self.config, task_options=options)
+
     def run(self, arms: tuple[Arm, ...], results: Path) -> compare.Comparison:
         """Arms differ in their loss only by their `changes`, whatever their papers'."""
         rates = self.learning_rates
         return compare.compare(
             arms,
-            dataclasses.replace(self.config, loss=self.config.loss.settled()),
+            dataclasses.replace(self.with_files(), loss=self.config.loss.settled()),
             results / "comparisons" / self.name,
             seeds=self.seeds,
             grid={"optimizer.learning_rate": rates} if rates else None,

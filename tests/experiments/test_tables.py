@@ -12,6 +12,7 @@ from experiments.tables import TABLES, pilot
 from experiments.tables.__main__ import run, shrunk
 from experiments.tables._design import Setting
 from experiments.tables._report import finding
+from tests.support import data_folder
 
 every_table = pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
 
@@ -80,11 +81,15 @@ def test_quick_tables_are_written_apart_from_the_real_ones(tmp_path, monkeypatch
 
 @pytest.mark.slow
 @every_table
-def test_every_arm_of_a_quick_table_fits_its_task(table):
+def test_every_arm_of_a_quick_table_fits_its_task(table, tmp_path, monkeypatch):
+    if table.setting.config.task == "qa":
+        monkeypatch.setenv("CREDAX_DATA", str(data_folder()))
+    monkeypatch.chdir(tmp_path)
     small = shrunk(table)
+    config = small.setting.with_files()
     for arm in small.arms:
         own = {"method": arm.method, "method_options": arm.options or {}}
-        experiment = Experiment(changed(small.setting.config, own | arm.changes))
+        experiment = Experiment(changed(config, own | arm.changes))
         experiment.check()
         assert experiment.config.steps == 2
 
