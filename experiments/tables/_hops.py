@@ -18,10 +18,16 @@ HOPS = Setting(
         eval=EvalConfig(every=10, episodes=512, batch_size=512),
     ),
     token_budget=34_000,
-    learning_rates=(5e-4, 1e-3, 2e-3, 4e-3),
+    learning_rates=(5e-4, 1e-3, 2e-3),
     tuning_seeds=(100, 101, 102, 103, 104),
     seeds=tuple(range(20)),
 )
+
+
+def halved(setting: Setting) -> Setting:
+    return dataclasses.replace(
+        setting, tuning_seeds=setting.tuning_seeds[:3], seeds=setting.seeds[:10]
+    )
 
 
 def hops_with(
@@ -32,12 +38,10 @@ def hops_with(
         HOPS.config, task_options=HOPS.config.task_options | options
     )
     return dataclasses.replace(
-        HOPS,
+        halved(HOPS),
         name=name,
         config=config,
         token_budget=token_budget,
-        tuning_seeds=HOPS.tuning_seeds[:3],
-        seeds=HOPS.seeds[:10],
         watched=watched,
     )
 

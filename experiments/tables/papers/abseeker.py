@@ -3,7 +3,7 @@
 import dataclasses
 
 from experiments.tables._design import Arm, Claim, Paper, Table
-from experiments.tables._hops import GRPO, HOPS, ORACLE
+from experiments.tables._hops import GRPO, HOPS, ORACLE, halved
 
 
 def _after_weighted_start(arm: Arm) -> Arm:
@@ -18,7 +18,7 @@ SFT, BOTH = _after_weighted_start(GRPO), _after_weighted_start(ABSEEKER)
 TABLE = Table(
     name="abseeker",
     title="ABSeeker: credit from clues",
-    setting=HOPS,
+    setting=halved(HOPS),  # Each seed needs two warm starts.
     arms=(GRPO, ABSEEKER, NOISY, SFT, BOTH, ORACLE),
     paper=Paper(
         citation="Lu, Ye et al., ABSeeker, arXiv:2608.05102",
@@ -37,7 +37,6 @@ TABLE = Table(
         "answer is graded exactly.",
         "ABC-SFT is a second warm start on the same demonstrations, weighted by those "
         "scores. Before any training the paper has 30.8 for it and 28.5 without "
-        "(second-hand). Each warm start was made once, so the interval between the two "
-        "covers only the held-out episodes.",
+        "(second-hand).",
     ),
 )
