@@ -218,6 +218,7 @@ class _Loop:
 
     def resume(self, step: int, evaluated: bool) -> None:
         self.progress.say(f"resuming from step {step}")
+        self.folder.fetch(step)
         shapes, self._loaded = shapes_of(self._init(self._loaded)), {}
         self.state = self.checkpoints.restore(step, shapes)
         self.step, self._evaluated = step, evaluated

@@ -198,6 +198,7 @@ def load_run(
         Checkpoints(folder.checkpoints, read_only=True) as checkpoints,
     ):
         step = folder.chosen_step(checkpoint, checkpoints.steps)
+        folder.fetch(step)
         backbone, state = _untrained(experiment)
         folder.check_fingerprints(base_model=digest(backbone.frozen))
         state = shapes_of(split_weights(state))

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import shutil
 import signal
 import types
@@ -180,6 +181,22 @@ def test_a_run_in_a_bucket_resumes_and_loads(bucket, command, whole, tmp_path):
         load_run("gs://bucket/run").metrics == load_run(bucket).metrics == whole.metrics
     )
     assert not list(tmp_path.glob("gs*"))
+
+
+def test_only_the_checkpoint_that_is_used_is_downloaded(bucket, monkeypatch):
+    config = dataclasses.replace(CONFIG, checkpoint_every=1, keep_checkpoints=3)
+    train(dataclasses.replace(config, steps=3), "gs://bucket/run", quiet=True)
+    read, opened = set(), LocalFileSystem._open
+
+    def noting(self, path, mode="rb", **options):
+        read.update(re.findall(r"checkpoints/(\d+)/", str(path)) * (mode == "rb"))
+        return opened(self, path, mode, **options)
+
+    monkeypatch.setattr(LocalFileSystem, "_open", noting)
+    train(config, "gs://bucket/run", quiet=True)
+    assert read == {"3"}
+    assert load_run("gs://bucket/run", checkpoint=2).step == 2
+    assert read == {"2", "3"}
 
 
 def test_a_newer_run_takes_a_bucket_over(bucket, monkeypatch):

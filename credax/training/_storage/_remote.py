@@ -41,6 +41,7 @@ def remote_path(name: str | os.PathLike[str]) -> Any:
 class Mirror:
     """A copy in the cache, which the run works in and pushes at each checkpoint.
 
+    A stored checkpoint is an empty folder here, until it is fetched.
     The newest writer owns the folder, as a job that was restarted should. An older one
     that still runs is stopped at its next push.
     """
@@ -56,7 +57,7 @@ class Mirror:
             undone.push(self)
             whole = [x for x in _steps(self._remote) if (x / _COMPLETE).exists()]
             for step in whole:
-                _copy(step, self.local / "checkpoints" / step.name)
+                (self.local / "checkpoints" / step.name).mkdir(parents=True)
             if whole:
                 _copy(self._remote / "metrics.jsonl", self.local / "metrics.jsonl")
             undone.pop_all()
@@ -64,6 +65,11 @@ class Mirror:
 
     def __exit__(self, *exception: object) -> None:
         shutil.rmtree(self.local, ignore_errors=True)
+
+    def fetch(self, step: int) -> None:
+        name = f"checkpoints/{step}"
+        with _reaching(self._remote):
+            _copy(self._remote / name, self.local / name)
 
     def claim(self) -> None:
         with _reaching(self._remote):
@@ -90,7 +96,7 @@ class Mirror:
                     self._pushed.add(group)
             for step in _steps(self.local):
                 target = self._remote / "checkpoints" / step.name
-                if not (target / _COMPLETE).exists():
+                if any(step.iterdir()) and not (target / _COMPLETE).exists():
                     for part in step.iterdir():
                         if part.name != _COMPLETE:
                             _copy(part, target / part.name)

@@ -135,6 +135,11 @@ class Workdir:
             self._local = Path(once(enter))
             yield
 
+    def fetch(self, step: int) -> None:
+        """Before a checkpoint is read: a remote folder sends it."""
+        if self._remote:
+            once(lambda: self._mirror.fetch(step) if self._mirror else None)
+
     def publish(self) -> None:
         """After a checkpoint: a remote folder gets it, and the logs."""
         if self._remote:
