@@ -152,4 +152,7 @@ def _frame(
     if not thinking and (opened := _OPEN_THOUGHT.search(text)):
         text += f"</{opened[1]}>\n\n"
     parts = text.split(_PLACEHOLDER)
+    if encode_text(tokenizer, "a") == encode_text(tokenizer, " a"):
+        # SentencePiece starts each message with a space, which the template has too.
+        parts[:-1] = [part.removesuffix(" ") for part in parts[:-1]]
     return [tokenizer.encode(part, add_special_tokens=False) for part in parts]
