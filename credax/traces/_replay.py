@@ -5,7 +5,7 @@ import concurrent.futures
 import contextlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from credax.traces._failures import check_failed, stands_as_failed
 from credax.traces._ledger import Ledger
 from credax.traces._options import Options
 from credax.traces._relays import relays
-from credax.traces._resumer import Resumer
+from credax.traces._resumer import Call, Resumer
 from credax.traces._scorer import REPLAYS_FAILED, Cost, Row, Scorer, Verdict, blamed
 from credax.training import Progress
 
@@ -34,17 +34,40 @@ NOTHING_BLAMED = 0.5  # From this probability of no single step on.
 _MAX_FAILURES = 2 * ROUND  # In a row, of one episode.
 
 
-class _Call(NamedTuple):
-    episode: Episode
-    turn: int
+class _Threads(NamedTuple):
+    """Gives a user's function what a `Resumer` has."""
+
+    resume: Function
+    concurrency: int
+    identity: str = ""
+
+    def batch(self, calls: Sequence[Call], done: Callable[[Call, Any], None]) -> None:
+        def make(call: Call) -> None:
+            try:
+                result = call_function(self.resume, *call)
+            except InputError as error:
+                result = error
+            done(call, result)
+
+        with concurrent.futures.ThreadPoolExecutor(self.concurrency) as pool:
+            list(pool.map(make, calls))
+
+    def close(self) -> None:
+        pass
 
 
 class Replay(Scorer):
     def __init__(self, options: Options, progress: Progress):
         self._options, self._progress = options, progress
         assert options.resume is not None
-        self._resume: Function = find_function("resume", options.resume)
-        self.agent = self._resume.identity if isinstance(self._resume, Resumer) else ""
+        resume = find_function("resume", options.resume)
+        self._code = code_digest(resume)
+        self._player = (
+            resume
+            if isinstance(resume, Resumer)
+            else _Threads(resume, options.concurrency)
+        )
+        self.agent = self._player.identity
         self._ledger: Ledger
         self._failures = collections.defaultdict[str, list[str]](list)
         self._unbroken = collections.Counter[str]()
@@ -57,16 +80,14 @@ class Replay(Scorer):
         self, episodes: Iterable[Episode], pending: set[int], output: Path
     ) -> None:
         """Makes all the replays, for several episodes at a time."""
-        self._ledger = Ledger(output, code_digest(self._resume), self.agent)
+        self._ledger = Ledger(output, self._code, self.agent)
         if self._ledger.of_other_code:
             self._progress.say(
                 f"{self._ledger.of_other_code} stored replays were made by other code, "
                 f"and still count; delete {self._ledger.path} and the output to "
                 "replace them"
             )
-        with contextlib.ExitStack() as held:
-            if isinstance(self._resume, Resumer):
-                held.callback(self._resume.close)
+        with contextlib.closing(self._player):
             self._replay(
                 (x for n, x in enumerate(episodes) if n in pending), len(pending)
             )
@@ -77,7 +98,7 @@ class Replay(Scorer):
         next(steps, None)
         while active := active + list(itertools.islice(waiting, room - len(active))):
             rounds = [(episode, self._next_calls(episode)) for episode in active]
-            self._make([call for _, calls in rounds for call in calls])
+            self._player.batch([x for _, calls in rounds for x in calls], self._record)
             active = [episode for episode, calls in rounds if calls]
             for _ in range(len(rounds) - len(active)):
                 next(steps, None)
@@ -125,32 +146,16 @@ class Replay(Scorer):
         has_budget = row.get("budget", math.inf) >= self._options.budget
         return has_budget and stands_as_failed(row, episode)
 
-    def _next_calls(self, episode: Episode) -> list[_Call]:
+    def _next_calls(self, episode: Episode) -> list[Call]:
         name, (_, played) = self._ledger.name(episode), self._counts(episode)
         left = self._options.budget - int(played.sum()) - len(self._failures[name])
         if left <= 0 or self._unbroken[name] >= _MAX_FAILURES:
             return []
         curve = self._curve(episode)
         turns = [] if _is_sure(curve) else curve.next_turns[:left].tolist()
-        return [_Call(episode, turn) for turn in turns]
+        return [Call(episode, turn) for turn in turns]
 
-    def _make(self, calls: list[_Call]) -> None:
-        if isinstance(self._resume, Resumer):  # Its model takes a batch.
-            results = self._resume.batch(calls)
-            for call, result in zip(calls, results, strict=True):
-                self._record(call, result)
-            return
-        with concurrent.futures.ThreadPoolExecutor(self._options.concurrency) as pool:
-            list(pool.map(self._make_one, calls))
-
-    def _make_one(self, call: _Call) -> None:
-        try:
-            result = call_function(self._resume, *call)
-        except InputError as error:
-            result = error
-        self._record(call, result)
-
-    def _record(self, call: _Call, result: object) -> None:
+    def _record(self, call: Call, result: object) -> None:
         name = self._ledger.name(call.episode)
         if hasattr(result, "__float__") and math.isfinite(reward := float(result)):  # type: ignore[arg-type]
             self._ledger.add(name, call.turn, reward)

@@ -6,8 +6,8 @@ import dataclasses
 import functools
 import os
 import secrets
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -33,6 +33,11 @@ from credax.training import (
 from credax.trajectory import Trajectory
 
 _CUT_CHARACTERS = 32  # A text that is longer by so many may be the same, before a cut.
+
+
+class Call(NamedTuple):
+    episode: Episode
+    turn: int  # How many of its turns are kept.
 
 
 class Resumer:
@@ -89,15 +94,18 @@ class Resumer:
 
     def __call__(self, episode: Episode, turn: int) -> float:
         """The reward of one fresh run that keeps the first `turn` turns."""
+        results: list[float | InputError] = []
         with contextlib.closing(self):
-            [result] = self.batch([(episode, turn)])
+            self.batch([Call(episode, turn)], lambda _, x: results.append(x))
+        [result] = results
         if isinstance(result, InputError):
             raise result
         return result
 
-    def batch(self, calls: Sequence[tuple[Episode, int]]) -> list[float | InputError]:
-        """Each call's reward, or why it has none."""
-        results: dict[int, float | InputError] = {}
+    def batch(
+        self, calls: Sequence[Call], done: Callable[[Call, float | InputError], None]
+    ) -> None:
+        """Tells `done` each call's reward, or why it has none."""
         by_task, tasks = collections.defaultdict[int, dict[int, Any]](dict), {}
         for number, (episode, turn) in enumerate(calls):
             try:
@@ -108,10 +116,10 @@ class Resumer:
                 tasks[id(task)] = task
                 by_task[id(task)][number] = problem, actions
             except InputError as error:
-                results[number] = error
+                done(calls[number], error)
         for name, starts in by_task.items():
-            results |= self._play(tasks[name], starts, calls)
-        return [results[number] for number in range(len(calls))]
+            for number, result in self._play(tasks[name], starts, calls).items():
+                done(calls[number], result)
 
     @functools.cached_property
     def _policy(self) -> Policy:
@@ -124,7 +132,7 @@ class Resumer:
         self,
         task: Task,
         starts: dict[int, tuple[int, list[list[int]]]],
-        calls: Sequence[tuple[Episode, int]],
+        calls: Sequence[Call],
     ) -> dict[int, float | InputError]:
         server, failures = self._server, dict[int, InputError]()
         player = Served(task, server.reply, failures) if server else self._policy

@@ -10,7 +10,7 @@ from credax.cli import main
 from credax.traces import Resumer, attribute, estimate
 from credax.training import train
 from tests.support import completion, small_config, stand_in, write_lines
-from tests.tasks.test_env import Corridor, env_config
+from tests.tasks.env.support import Corridor, env_config
 from tests.tasks.tools.support import APPENDS, add, calls, says, says_answer
 
 

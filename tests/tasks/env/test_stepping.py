@@ -1,6 +1,5 @@
 import copy
 import dataclasses
-import json
 import random
 import re
 import sqlite3
@@ -15,55 +14,19 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 from credax import Tokens
-from credax.cli import main
 from credax.models import split_model
 from credax.rollout import Policy, Probes, demonstrate, play
 from credax.tasks import Env, EnvSequence, turn_text
-from credax.training import load_run, train
 from credax.training._update._batches import Batch
 from credax.training._update._learner import Learner
 from credax.training._update._objectives import imitation_loss
 from tests.support import (
-    ROOT,
-    SMOL,
-    small_config,
     tiny_model,
     write_lines,
 )
+from tests.tasks.env.support import MOVES, Corridor, Typed
 
 KEY = jax.random.key(0)
-MOVES = ["go left", "go right", "go right twice", "wait"]
-
-
-class Corridor:
-    """Pays each step to the right, and ends three places on."""
-
-    made = None
-
-    def __init__(self):
-        self.steps, self.closed = [], False
-        if self.made is not None:
-            self.made.append(self)
-
-    def reset(self, seed):
-        self.seed, self.place = seed, 0
-        return f"Hall {seed % 7}.", {"admissible_actions": MOVES}
-
-    def step(self, action):
-        self.steps.append(action)
-        moved = {"go right": 1, "go right twice": 2}.get(action, 0)
-        self.place += moved
-        info = {"admissible_actions": MOVES, "won": self.place > 2, "useful": moved > 0}
-        return self.describe(), moved / 2, self.place > 2, False, info
-
-    def describe(self):
-        return f"At {self.place}."
-
-    def expert_action(self):
-        return "go right"
-
-    def close(self):
-        self.closed = True
 
 
 class Draughty(Corridor):
@@ -75,21 +38,6 @@ class Draughty(Corridor):
 class Unseeded(Corridor):
     def describe(self):
         return f"Wind {random.SystemRandom().randrange(10**6)}."
-
-
-class Made(list):
-    room = 10**6
-
-    def append(self, env):
-        if len(self) >= self.room:
-            raise OSError("no more room")
-        super().append(env)
-
-
-@pytest.fixture
-def made(monkeypatch):
-    monkeypatch.setattr(Corridor, "made", Made())
-    return Corridor.made
 
 
 @pytest.fixture(scope="module")
@@ -301,13 +249,6 @@ def test_a_member_that_is_no_deep_copy_is_not_taken_for_one(tokenizer, make):
     assert (played.returns == (3 if make is Modelled else 1)).all()
 
 
-class Typed(Corridor):
-    def reset(self, seed):
-        text, info = super().reset(seed)
-        self.place = 2 * (seed % 2)
-        return text, info | {"task_type": ("far", "near")[seed % 2]}
-
-
 def test_a_hint_lists_the_guides_actions(tokenizer):
     options = {"action_pattern": "do (.*)", "expert": lambda *_: "Hm, do go right"}
     task = corridor(tokenizer, protocol="lines", max_action_tokens=32, **options)
@@ -436,69 +377,6 @@ def test_an_action_that_is_cut_off_is_not_taken(tokenizer, made):
     task = corridor(tokenizer, admissible=True)
     task.step(KEY, task.reset(KEY, 0).state, Tokens.of(task.encode("go right")))
     assert not made[0].steps
-
-
-def env_config(checkpoint, **changes):
-    options = {
-        "make": Corridor,
-        "max_turns": 4,
-        "max_action_tokens": 16,
-        "eval_seeds": 8,
-    }
-    options |= {"observation_tokens": 16, "admissible": True, "facts": ["useful"]}
-    run = {"task": "env", "task_options": options, "model": {"pretrained": checkpoint}}
-    run |= {"method": "grpo", "warm_start": {"steps": 0}, "batch_size": 2}
-    return small_config(**run | changes)
-
-
-@pytest.mark.slow
-def test_success_is_reported_by_set_and_by_type(tiny_checkpoint, tmp_path):
-    class Hasty(Typed):
-        def step(self, action):
-            return super().step("go right")
-
-    sets = {"three": {"eval_seeds": 3}, "two": {"eval_seeds": 2}}
-    config = env_config(tiny_checkpoint, steps=0, eval={"sets": sets})
-    config.task_options.update(make=Hasty, max_turns=1)
-    row = train(config, tmp_path, quiet=True).metrics[0]
-    expected = {"success": 2 / 5, "success/three": 1 / 3, "success/two": 1 / 2}
-    expected |= {"success/three/far": 0, "success/three/near": 1, "episodes": 5}
-    expected |= {"mean_success": 5 / 12}
-    assert {name: row[f"eval/{name}"] for name in expected} == pytest.approx(expected)
-
-
-@pytest.mark.slow
-def test_a_run_learns_and_a_crash_loses_no_update(tiny_checkpoint, tmp_path, made):
-    config = env_config(
-        tiny_checkpoint, steps=12, optimizer={"learning_rate": 0.02, "warmup_steps": 0}
-    )
-    config = dataclasses.replace(config, checkpoint_every=50)
-    made.room = 40
-    with pytest.raises(ValueError, match="no more room"):
-        train(config, tmp_path, quiet=True)
-    made.room = 10**6
-    assert 0 < load_run(tmp_path, config=config).step < 12
-    run = train(config, tmp_path, quiet=True)
-    assert run.metrics[-1]["eval/success"] > run.metrics[0]["eval/success"] + 0.2
-    assert made and all(env.closed for env in made)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("method", ["gigpo", "difference", "abseeker"])
-def test_methods_that_need_no_gold_answer_train(tiny_checkpoint, tmp_path, method):
-    config = env_config(tiny_checkpoint, method=method, steps=1, loss={"kl_weight": 0})
-    assert train(config, tmp_path, quiet=True).metrics[1]["train/grad_norm"] > 0
-
-
-@pytest.mark.slow
-def test_the_documented_environment_trains_and_is_evaluated(tiny_checkpoint, tmp_path):
-    page = (ROOT / "docs/environments.md").read_text(encoding="utf-8")
-    [program] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    (tmp_path / "doors.py").write_text(program.replace(SMOL, tiny_checkpoint))
-    main(["train", f"--config={tmp_path}/doors.py", f"--workdir={tmp_path}/run"])
-    main(["eval", f"--workdir={tmp_path}/run", "--show=0"])
-    last = (tmp_path / "run/metrics.jsonl").read_text().splitlines()[-1]
-    assert 0 < json.loads(last)["eval/success"] < 1
 
 
 def test_a_sparse_reward_pays_only_the_turn_that_succeeds(tokenizer):
