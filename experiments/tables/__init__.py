@@ -1,7 +1,7 @@
 """Experiments that compare methods fairly, and the pages that are made from them."""
 
 from credax._core.checks import check_choice
-from experiments.tables import _long, _text
+from experiments.tables import _long, _shapley, _text
 from experiments.tables._design import Table
 from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
@@ -35,6 +35,7 @@ TABLES = {
         LEADERBOARD,
         *_long.TABLES,
         lapo.TABLE,
+        _shapley.TABLE,
         iapo.TABLE,
         taspo.TABLE,
         prover.TABLE,

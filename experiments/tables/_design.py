@@ -36,6 +36,11 @@ class Arm(compare.Arm):
         changes = {f"task_options.{name}": x for name, x in options.items()}
         return dataclasses.replace(self, changes={**self.changes, **changes})
 
+    def at_rate(self, rate: float) -> "Arm":
+        """With no grid of learning rates."""
+        changes = {**self.changes, "optimizer.learning_rate": rate}
+        return dataclasses.replace(self, changes=changes)
+
     def shuffled(self) -> "Arm":
         """The control: the same credit, dealt at random among an episode's turns."""
         return dataclasses.replace(

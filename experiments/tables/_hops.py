@@ -55,7 +55,16 @@ DIFFERENCE = Arm("difference", "Difference rewards", "difference")
 PHI_PPO = Arm("phi_ppo", "Counterfactual Shapley", "counterfactual_shapley")
 IGPO = Arm("igpo", "IGPO", "igpo")
 LAPO = Arm("lapo", "LAPO", "lapo")
+SHAPLEY = Arm("shapley", "Shapley", "shapley")
+MONTE_CARLO = Arm("monte_carlo", "Monte-Carlo steps", "monte_carlo")
 DR_GRPO = Arm(
     "dr_grpo", "Dr. GRPO", "dr_grpo", changes={"loss.aggregation": "constant"}
 )
 ORACLE = Arm("oracle", "Oracle", "oracle")
+
+# Of the tables on plain `hops`.
+BASELINE = GRPO.at_rate(1e-3)
+BASELINE_NOTE = (
+    "GRPO's rate is 0.001, chosen in hindsight and in its favour. The grid's choice "
+    "did worse on the reported seeds, which made every other arm look better."
+)

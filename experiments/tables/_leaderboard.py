@@ -2,17 +2,20 @@
 
 from experiments.tables._design import Arm, Audit, Table
 from experiments.tables._hops import (
+    BASELINE,
+    BASELINE_NOTE,
     DIFFERENCE,
     DR_GRPO,
     GIGPO,
-    GRPO,
     HOPS,
     IGPO,
     LAPO,
+    MONTE_CARLO,
     ORACLE,
     PHI_PPO,
     PPO,
     RLOO,
+    SHAPLEY,
     TALLY,
 )
 from experiments.tables.papers.abseeker import ABSEEKER
@@ -21,38 +24,40 @@ from experiments.tables.papers.prover import PROVER
 from experiments.tables.papers.scribe import SCRIBE
 
 MT_GRPO = Arm("mt_grpo", "MT-GRPO on labels", "mt_grpo", {"label": "useful"})
+_METHODS = (
+    BASELINE,
+    DR_GRPO,
+    RLOO,
+    Arm("turn_rloo", "Turn RLOO", "turn_rloo"),
+    PPO,
+    GIGPO,
+    TALLY,
+    IGPO,
+    MT_GRPO,
+    MT_GRPO.with_noisy_judge(),
+    MONTE_CARLO,
+    DIFFERENCE,
+    LAPO,
+    LAPO.shuffled(),
+    SHAPLEY,
+    IAPO,
+    PROVER,
+    ABSEEKER,
+    SCRIBE,
+    PHI_PPO,
+    Arm("spader", "SPADER", "spader"),
+    Arm("s3_r1", "S³-R1's reward", "s3_r1"),
+    Arm("searchart", "SearchArt's reward", "searchart"),
+    ORACLE,
+)
 
 LEADERBOARD = Table(
     name="leaderboard",
     title="Leaderboard on hops",
     setting=HOPS,
-    arms=(
-        GRPO,
-        DR_GRPO,
-        RLOO,
-        Arm("turn_rloo", "Turn RLOO", "turn_rloo"),
-        PPO,
-        GIGPO,
-        TALLY,
-        IGPO,
-        MT_GRPO,
-        MT_GRPO.with_noisy_judge(),
-        Arm("monte_carlo", "Monte-Carlo steps", "monte_carlo"),
-        DIFFERENCE,
-        LAPO,
-        LAPO.shuffled(),
-        Arm("shapley", "Shapley", "shapley"),
-        IAPO,
-        PROVER,
-        ABSEEKER,
-        SCRIBE,
-        PHI_PPO,
-        Arm("spader", "SPADER", "spader"),
-        Arm("s3_r1", "S³-R1's reward", "s3_r1"),
-        Arm("searchart", "SearchArt's reward", "searchart"),
-        ORACLE,
-    ),
+    arms=(*_METHODS, Arm("grpo_tuned", "GRPO, at the grid's rate", "grpo")),
     notes=(
+        BASELINE_NOTE,
         "In training only the answer is paid, so turn RLOO is RLOO there. The audit's "
         "task also pays for each link, which tells the two apart.",
         "MT-GRPO needs turn rewards. It reads the task's labels of useful searches, as "
@@ -67,5 +72,5 @@ LEADERBOARD = Table(
         "Every option but the learning rate is the method's default. The KL weight is "
         "the same for all, so it counts for more where advantages are not scaled.",
     ),
-    audit=Audit(),
+    audit=Audit(arms=_METHODS),
 )

@@ -3,7 +3,7 @@
 import dataclasses
 
 from experiments.tables._design import Arm, Claim, Paper, Table
-from experiments.tables._hops import GRPO, HOPS, ORACLE, halved
+from experiments.tables._hops import BASELINE, BASELINE_NOTE, GRPO, HOPS, ORACLE, halved
 
 
 def _after_weighted_start(arm: Arm) -> Arm:
@@ -19,20 +19,21 @@ TABLE = Table(
     name="abseeker",
     title="ABSeeker: credit from clues",
     setting=halved(HOPS),  # Each seed needs two warm starts.
-    arms=(GRPO, ABSEEKER, NOISY, SFT, BOTH, ORACLE),
+    arms=(BASELINE, ABSEEKER, NOISY, SFT, BOTH, ORACLE),
     paper=Paper(
         citation="Lu, Ye et al., ABSeeker, arXiv:2608.05102",
         measured="Qwen3.5-4B on BrowseComp, percent",
         figures={SFT.name: "33.5 (second-hand)", BOTH.name: "37.3"},
         fidelity="follows the paper's code, with the paper's rubric",
         claims=(
-            Claim(ABSEEKER, GRPO),
-            Claim(NOISY, GRPO),
-            Claim(SFT, GRPO, at_start=True),
+            Claim(ABSEEKER, BASELINE),
+            Claim(NOISY, BASELINE),
+            Claim(SFT, BASELINE, at_start=True),
             Claim(BOTH, SFT),
         ),
     ),
     notes=(
+        BASELINE_NOTE,
         "The clues are the chain's entities. A first sighting is a find, and the "
         "answer is graded exactly.",
         "ABC-SFT is a second warm start on the same demonstrations, weighted by those "

@@ -1,7 +1,7 @@
 """IAPO with the true graph of influence, a shuffled one and a noisy one."""
 
 from experiments.tables._design import Arm, Claim, Paper, Table
-from experiments.tables._hops import GRPO, HOPS, ORACLE
+from experiments.tables._hops import BASELINE, BASELINE_NOTE, HOPS, ORACLE
 
 IAPO = Arm("iapo", "IAPO", "iapo")
 SHUFFLED, NOISY = IAPO.shuffled(), IAPO.with_noisy_judge()
@@ -10,20 +10,21 @@ TABLE = Table(
     name="iapo",
     title="IAPO: credit by influence",
     setting=HOPS,
-    arms=(GRPO, IAPO, SHUFFLED, NOISY, ORACLE),
+    arms=(BASELINE, IAPO, SHUFFLED, NOISY, ORACLE),
     paper=Paper(
         citation="Ren, Mao, Yang and Que, IAPO, arXiv:2608.24588",
         measured="Qwen3-8B on tau2-Bench, percent, with the std of 3 seeds",
         figures={"grpo": "29.61 ± 3.56", "iapo": "42.18 ± 2.55"},
         fidelity="follows the paper",
         claims=(
-            Claim(IAPO, GRPO),
+            Claim(IAPO, BASELINE),
             Claim(IAPO, SHUFFLED),
-            Claim(SHUFFLED, GRPO),
-            Claim(NOISY, GRPO),
+            Claim(SHUFFLED, BASELINE),
+            Claim(NOISY, BASELINE),
         ),
     ),
     notes=(
+        BASELINE_NOTE,
         "The graph is the task's own. A turn relies on the one that first named its "
         "entity, and suffers from it if that was a rumour or an aside.",
         "All actions are equally long, so shuffling the credit is shuffling the "

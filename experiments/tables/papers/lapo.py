@@ -7,7 +7,7 @@ from credax import methods
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
 from experiments.tables._design import Check, Claim, Paper, Table
-from experiments.tables._hops import GRPO, HOPS, IGPO, LAPO, ORACLE
+from experiments.tables._hops import BASELINE, BASELINE_NOTE, HOPS, IGPO, LAPO, ORACLE
 
 _KINDS = ("useful", "redundant", "misleading", "useless")
 _EPISODES = 1024
@@ -47,7 +47,7 @@ TABLE = Table(
     name="lapo",
     title="LAPO's ablation",
     setting=HOPS,
-    arms=(GRPO, LAPO, FORWARD, UNGATED, NEITHER, SHUFFLED, IGPO, ORACLE),
+    arms=(BASELINE, LAPO, FORWARD, UNGATED, NEITHER, SHUFFLED, IGPO, ORACLE),
     paper=Paper(
         citation="Zhu, Wu and Wang, LAPO, arXiv:2607.13501",
         measured="Qwen2.5-3B-Instruct, mean exact match on seven QA sets",
@@ -59,10 +59,11 @@ TABLE = Table(
         fidelity="follows the paper's code",
         claims=tuple(
             Claim(LAPO, other)
-            for other in (GRPO, IGPO, FORWARD, UNGATED, NEITHER, SHUFFLED)
+            for other in (BASELINE, IGPO, FORWARD, UNGATED, NEITHER, SHUFFLED)
         ),
     ),
     notes=(
+        BASELINE_NOTE,
         "The paper reports that the backward direction and the gate each help, and "
         "work best together. We did not have the figures of that ablation.",
         "The comparison with shuffled credit is our control, not the paper's claim.",

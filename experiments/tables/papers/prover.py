@@ -1,7 +1,7 @@
 """ProVer with an informed proposer, a noisy one and a random one."""
 
 from experiments.tables._design import Arm, Claim, Paper, Table
-from experiments.tables._hops import DR_GRPO, GRPO, HOPS, ORACLE
+from experiments.tables._hops import BASELINE, BASELINE_NOTE, DR_GRPO, HOPS, ORACLE
 
 PROVER = Arm("prover", "ProVer", "prover")
 RANDOM = PROVER.variant("random", "random segments", proposer="random")
@@ -11,7 +11,7 @@ TABLE = Table(
     name="prover",
     title="ProVer: verified segments",
     setting=HOPS,
-    arms=(GRPO, DR_GRPO, PROVER, RANDOM, NOISY, ORACLE),
+    arms=(BASELINE, DR_GRPO, PROVER, RANDOM, NOISY, ORACLE),
     paper=Paper(
         citation="Jung et al., ProVer, arXiv:2609.36178",
         measured="Qwen3.5-4B, mean percent on ALFWorld, WebShop and SearchQA",
@@ -22,14 +22,15 @@ TABLE = Table(
         },
         fidelity="follows reports of the paper",
         claims=(
-            Claim(PROVER, GRPO),
+            Claim(PROVER, BASELINE),
             Claim(PROVER, DR_GRPO),
             Claim(PROVER, RANDOM),
-            Claim(RANDOM, GRPO),
-            Claim(NOISY, GRPO),
+            Claim(RANDOM, BASELINE),
+            Claim(NOISY, BASELINE),
         ),
     ),
     notes=(
+        BASELINE_NOTE,
         "The informed proposer takes the last run of useful searches.",
         "The comparison at equal tokens is the paper's budget-matched GRPO.",
         "ProVer does not divide by the group's std, so Dr. GRPO is nearer to it.",

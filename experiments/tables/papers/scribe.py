@@ -1,7 +1,7 @@
 """SCRIBE under judges as steady as those that the paper measured."""
 
 from experiments.tables._design import Arm, Claim, Paper, Table
-from experiments.tables._hops import GRPO, HOPS, ORACLE
+from experiments.tables._hops import BASELINE, BASELINE_NOTE, HOPS, ORACLE
 
 
 def noise_for(agreement: float) -> float:
@@ -17,7 +17,7 @@ TABLE = Table(
     name="scribe",
     title="SCRIBE: the worth of a steady judge",
     setting=HOPS,
-    arms=(GRPO, SCRIBE, STEADY, UNSTEADY, ORACLE),
+    arms=(BASELINE, SCRIBE, STEADY, UNSTEADY, ORACLE),
     paper=Paper(
         citation="Jiang and Ferraro, SCRIBE, arXiv:2601.03555",
         measured="Qwen3-4B-Instruct-2507 on BFCL v4, percent",
@@ -26,9 +26,14 @@ TABLE = Table(
             UNSTEADY.name: "44.6 (a judge without rubrics)",
         },
         fidelity="follows reports of the paper",
-        claims=(Claim(STEADY, UNSTEADY), Claim(SCRIBE, GRPO), Claim(UNSTEADY, GRPO)),
+        claims=(
+            Claim(STEADY, UNSTEADY),
+            Claim(SCRIBE, BASELINE),
+            Claim(UNSTEADY, BASELINE),
+        ),
     ),
     notes=(
+        BASELINE_NOTE,
         "Each turn is a subgoal, of searching or of answering, and has an exact grade. "
         "The two noisy judges agree with themselves as often as the paper's did with "
         "and without rubrics.",
