@@ -1,5 +1,7 @@
 """LAPO's ablation: backward against forward gains, with and without the gate."""
 
+import functools
+
 import jax
 import numpy as np
 
@@ -13,7 +15,9 @@ _KINDS = ("useful", "redundant", "misleading", "useless")
 _EPISODES = 1024
 
 
-def gains_by_kind(policy: Policy, task: Task) -> dict[str, np.ndarray]:
+def gains_by_kind(
+    method: methods.Method, policy: Policy, task: Task
+) -> dict[str, np.ndarray]:
     """Each episode gives one sample, its mean, so that the samples are independent."""
 
     @jax.jit
@@ -22,7 +26,7 @@ def gains_by_kind(policy: Policy, task: Task) -> dict[str, np.ndarray]:
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         probes = Probes(policy, task, np.arange(_EPISODES), group_size=1)
         episodes = probes.play(key)
-        credit = methods.LAPO().credit(key, None, probes, episodes)
+        credit = method.credit(key, None, probes, episodes)
         return credit.evidence["gain"], episodes.info
 
     gains, info = jax.device_get(measure(jax.random.key(0), policy))
@@ -68,5 +72,8 @@ TABLE = Table(
         "work best together. We did not have the figures of that ablation.",
         "The comparison with shuffled credit is our control, not the paper's claim.",
     ),
-    check=Check("Leave-one-out gain after the warm start, in nats", gains_by_kind),
+    check=Check(
+        "Leave-one-out gain after the warm start, in nats",
+        functools.partial(gains_by_kind, methods.LAPO()),
+    ),
 )
