@@ -1,4 +1,4 @@
-"""The long settings and their tables. `pilot.py` chose the corridor's options."""
+"""The long settings and their tables. `pilot.py` chose their options."""
 
 import dataclasses
 from typing import Any
@@ -19,9 +19,18 @@ from credax.training import (
 )
 from credax.trajectory import Trajectory
 from experiments.tables._design import Arm, Audit, Setting, Table
-from experiments.tables._hops import GIGPO, GRPO, ORACLE, PHI_PPO, PPO, RLOO, TALLY
+from experiments.tables._hops import (
+    DIFFERENCE,
+    GIGPO,
+    GRPO,
+    ORACLE,
+    PHI_PPO,
+    PPO,
+    RLOO,
+    TALLY,
+)
 
-# The budget is what GRPO spends.
+# Each budget is about what GRPO spends.
 CORRIDOR = Setting(
     name="corridor",
     config=Config(
@@ -45,7 +54,6 @@ SILENT = dataclasses.replace(
     name="corridor_silent",
     config=changed(CORRIDOR.config, {"task_options.clarity": 0.0}),
 )
-# What the pilot varies on `hops`. It has not been run, so this has no table.
 LONG_HOPS = Setting(
     name="hops_long",
     config=Config(
@@ -58,6 +66,7 @@ LONG_HOPS = Setting(
             "distraction": 0.5,
             "haste": 0.1,
             "terse": True,
+            "outcome_noise": 0.6,
         },
         method="grpo",
         steps=100,
@@ -66,10 +75,11 @@ LONG_HOPS = Setting(
         optimizer=OptimizerConfig(warmup_steps=0),
         eval=EvalConfig(every=10, episodes=256, batch_size=256),
     ),
-    token_budget=120_000,
-    learning_rates=(5e-4, 1e-3),
-    tuning_seeds=(100, 101),
-    seeds=tuple(range(5)),
+    token_budget=108_000,
+    learning_rates=(2.5e-4, 5e-4, 1e-3),
+    tuning_seeds=(100, 101, 102),
+    seeds=tuple(range(10)),
+    watched={"eval/turns": "Turns"},
 )
 
 
@@ -148,6 +158,19 @@ TABLES = (
         notes=(
             _CORRIDOR_NOTE,
             "No observation tells whether a turn helped. Tally has nothing to learn.",
+        ),
+    ),
+    Table(
+        name="hops_long",
+        title="Leaderboard on long hops",
+        setting=LONG_HOPS,
+        arms=(GRPO, GIGPO, PPO, TALLY, DIFFERENCE, ORACLE),
+        notes=(
+            "An episode has up to 12 turns, and needs three or four links. Searches "
+            "miss 30% of the time, and 60% of the outcomes are replaced by a coin. "
+            "Success is the truth, and not what was paid.",
+            "Tally's options were fixed before this setting was chosen. Only the "
+            "oracle reads labels.",
         ),
     ),
 )

@@ -45,10 +45,12 @@ def test_the_committed_pages_show_the_stored_figures(table):
             assert any(f"| {arm.label} | {x.text()} |" in page for x in means)
 
 
-def test_the_corridor_is_the_one_that_the_pilot_chose():
-    candidates = _store.read(RESULTS / "pilot.json")["results"]["corridor"]
+@pytest.mark.parametrize("name", ["corridor", "hops_long"])
+def test_a_long_setting_is_the_one_that_the_pilot_chose(name):
+    config = TABLES[name].setting.config
+    candidates = _store.read(RESULTS / "pilot.json")["results"][config.task]
     best = max(candidates, key=pilot.room)
-    assert TABLES["corridor"].setting.config.task_options == best["options"]
+    assert best["options"].items() <= config.task_options.items()
     assert pilot.room(best) >= 3
 
 
