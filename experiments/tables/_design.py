@@ -12,6 +12,11 @@ from credax.rollout import Policy
 from credax.tasks import Task
 from credax.training import Config
 
+SLOWED_NOTE = (
+    "The row at the baseline's rate was added in hindsight. The grid gave that method "
+    "twice as much, which is unstable on some of the reported seeds."
+)
+
 
 class Arm(compare.Arm):
     """Tables that share a setting share the runs of their arms."""
@@ -40,6 +45,10 @@ class Arm(compare.Arm):
         """With no grid of learning rates."""
         changes = {**self.changes, "optimizer.learning_rate": rate}
         return dataclasses.replace(self, changes=changes)
+
+    def slowed(self, rate: float) -> "Arm":
+        """A second row, at the rate that the grid chose for the baseline."""
+        return self.variant("slowed", "at the baseline's rate").at_rate(rate)
 
     def shuffled(self) -> "Arm":
         """The control: the same credit, dealt at random among an episode's turns."""

@@ -18,7 +18,7 @@ from credax.training import (
     changed,
 )
 from credax.trajectory import Trajectory
-from experiments.tables._design import Arm, Audit, Setting, Table
+from experiments.tables._design import SLOWED_NOTE, Arm, Audit, Setting, Table
 from experiments.tables._hops import (
     DIFFERENCE,
     GIGPO,
@@ -118,36 +118,40 @@ _ENUMERABLE = {
     "outcome_noise": 0.0,
 }
 
+_AUDITED = (
+    GRPO,
+    RLOO,
+    GIGPO,
+    PPO,
+    PHI_PPO,
+    TALLY,
+    TALLY.variant("baseline", "as a baseline alone", weight=0.0),
+    Arm("tally_trusting", "Tally, always trusted", f"{__name__}:Trusting"),
+    Arm("tally_actions", "Tally, with actions", f"{__name__}:WithActions"),
+    TALLY.shuffled(),
+    ORACLE,
+)
+
 TABLES = (
     Table(
         name="corridor",
         title="Leaderboard on the corridor",
         setting=CORRIDOR,
-        arms=(
-            GRPO,
-            RLOO,
-            GIGPO,
-            PPO,
-            PHI_PPO,
-            TALLY,
-            TALLY.variant("baseline", "as a baseline alone", weight=0.0),
-            Arm("tally_trusting", "Tally, always trusted", f"{__name__}:Trusting"),
-            Arm("tally_actions", "Tally, with actions", f"{__name__}:WithActions"),
-            TALLY.shuffled(),
-            ORACLE,
-        ),
+        arms=(*_AUDITED, TALLY.slowed(2e-3)),
         notes=(
             _CORRIDOR_NOTE,
             "Tally was developed on this setting, on other seeds. Every other method "
             "has its default options.",
             "Only the oracle reads labels. Monte-Carlo steps and difference rewards "
             "were not run.",
+            SLOWED_NOTE,
         ),
         audit=Audit(
             changed(
                 CORRIDOR.config,
                 {"task_options": _ENUMERABLE, "batch_size": 2},
-            )
+            ),
+            _AUDITED,
         ),
     ),
     Table(
@@ -164,13 +168,14 @@ TABLES = (
         name="hops_long",
         title="Leaderboard on long hops",
         setting=LONG_HOPS,
-        arms=(GRPO, GIGPO, PPO, TALLY, DIFFERENCE, ORACLE),
+        arms=(GRPO, GIGPO, PPO, TALLY, TALLY.slowed(5e-4), DIFFERENCE, ORACLE),
         notes=(
             "An episode has up to 12 turns, and needs three or four links. Searches "
             "miss 30% of the time, and 60% of the outcomes are replaced by a coin. "
             "Success is the truth, and not what was paid.",
             "Tally's options were fixed before this setting was chosen. Only the "
             "oracle reads labels.",
+            SLOWED_NOTE,
         ),
     ),
 )

@@ -1,7 +1,5 @@
 """C3's tree of alternatives, against as many independent episodes."""
 
-import dataclasses
-
 from experiments.tables._crew import (
     ORACLE,
     SHARED,
@@ -9,20 +7,17 @@ from experiments.tables._crew import (
     crew_audit,
     crew_setting,
 )
-from experiments.tables._design import Arm, Claim, Paper, Table
+from experiments.tables._design import SLOWED_NOTE, Arm, Claim, Paper, Table
 
 C3 = Arm("c3", "C3", "c3", {"fan_outs": (2, 4)})
 POOLED = C3.variant("pooled", "pooled baseline", baseline="pooled")
 MEAN = C3.variant("mean", "own reward in the baseline", baseline="mean")
-SLOWER_ORACLE = dataclasses.replace(
-    ORACLE.at_rate(2e-3), name="oracle_slower", label="Oracle, at the baseline's rate"
-)
 
 TABLE = Table(
     name="c3",
     title="C3: alternatives in a fixed context",
     setting=crew_setting("crew_plan", {"team": "thinker_solver"}, 25_000, watched={}),
-    arms=(SHARED, C3, POOLED, ORACLE, SLOWER_ORACLE),
+    arms=(SHARED, C3, POOLED, ORACLE, ORACLE.slowed(2e-3)),
     audit=crew_audit("thinker_solver", (SHARED, SHARED_RAW, C3, POOLED, MEAN, ORACLE)),
     paper=Paper(
         citation="Chen et al., C3, arXiv:2603.06859",
@@ -35,7 +30,6 @@ TABLE = Table(
         "C3 grades 4 answers to each of 2 plans. The shared reward grades 8 "
         "independent episodes.",
         "The pooled baseline is a control: it compares answers across plans.",
-        "The grid gave the oracle the last rate before training breaks down. The row "
-        "at the baseline's rate was added once we had seen it lose.",
+        SLOWED_NOTE,
     ),
 )
