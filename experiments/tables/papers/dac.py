@@ -3,7 +3,7 @@
 from typing import Any
 
 from experiments.tables._crew import ORACLE, SHARED, crew_audit, crew_setting
-from experiments.tables._design import Arm, Claim, Paper, Table
+from experiments.tables._design import SLOWED_NOTE, Arm, Claim, Paper, Table
 
 _TEAM = {"searches": 2, "hard_positives": 2}
 
@@ -17,6 +17,7 @@ ANSWER = DAC.variant("answer", "paid for the answer", searcher_reward="answer")
 SUFFICIENT = DAC.variant("enough", "paid for sufficiency", searcher_reward="sufficient")
 EASY = _with_team(DAC.variant("easy", "no hard positives"), hard_positives=0)
 BASELINE = _with_team(SHARED, abstain=False, hard_positives=0)
+REFERENCE = _with_team(ORACLE, abstain=False, hard_positives=0)
 
 TABLE = Table(
     name="dac",
@@ -27,14 +28,7 @@ TABLE = Table(
         token_budget=19_000,
         watched={"train/refused": "Refused sufficient evidence"},
     ),
-    arms=(
-        BASELINE,
-        DAC,
-        ANSWER,
-        SUFFICIENT,
-        EASY,
-        _with_team(ORACLE, abstain=False, hard_positives=0),
-    ),
+    arms=(BASELINE, DAC, ANSWER, SUFFICIENT, EASY, REFERENCE, REFERENCE.slowed(1e-3)),
     audit=crew_audit("searcher", (SHARED, DAC, ORACLE), searches=1),
     paper=Paper(
         citation="Park, Cho and Lee, DAC, arXiv:2606.10684",
@@ -65,5 +59,6 @@ TABLE = Table(
         "so it is only ever paid at the last, and that arm would be DAC itself.",
         "DAC pays for abstaining rightly, which the return does not, so its bias in "
         "the audit is partly by design.",
+        SLOWED_NOTE,
     ),
 )
