@@ -83,7 +83,7 @@ TABLES = (
             "The task, the warm start and the learning rate were chosen for GRPO, on "
             "these questions. No other method is tuned.",
             "LAPO and IGPO score the gold answer. " + _FORKS,
-            _ONE_CORE,
+            _ONE_CORE + " Seed 0 had a slower CPU than the others, for all methods.",
         ),
     ),
     Table(

@@ -45,6 +45,13 @@ def test_the_committed_pages_show_the_stored_figures(table):
             assert any(f"| {arm.label} | {x.text()} |" in page for x in means)
 
 
+def test_only_the_runs_of_current_tables_are_kept():
+    folders = (RESULTS / "comparisons").glob("*/runs/*/inputs.json")
+    kept = [(x.parents[2].name, x.parent.name[:-9]) for x in folders]
+    used = {(x.setting.name, arm.name) for x in TABLES.values() for arm in x.arms}
+    assert sorted(kept) == sorted(used)
+
+
 @pytest.mark.parametrize("name", ["corridor", "hops_long"])
 def test_a_long_setting_is_the_one_that_the_pilot_chose(name):
     config = TABLES[name].setting.config
