@@ -33,12 +33,6 @@ def stored_means(setting, arm, mark):
 @every_table
 def test_the_committed_pages_show_the_stored_figures(table):
     page = (DOCS / "tables" / f"{table.name}.md").read_text(encoding="utf-8")
-    if (summary := RESULTS / f"{table.name}.json").exists():  # Made at 287f29e.
-        arms = _store.read(summary)["arms"]
-        assert set(arms) == {arm.name for arm in table.arms}
-        for measures in arms.values():
-            assert all(estimate(x["success"]).text() in page for x in measures.values())
-        return
     for arm in table.arms:
         for mark in ("updates", f"{table.setting.token_budget} tokens"):
             means = stored_means(table.setting, arm, mark)
