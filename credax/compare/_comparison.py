@@ -181,8 +181,11 @@ class Comparison:
         return Grid(title, [*header, "Seconds an update"], rows)
 
     def _tokens_needed(self, arm: Arm) -> list[float]:
-        curves = self.results[arm.name]["tokens"].curves
-        points = ([(x["tokens"], x["value"]) for x in curve] for curve in curves)
+        """Within the budget, since only some runs go on past it."""
+        points = (
+            [(x["tokens"], x["value"]) for x in run if x["tokens"] <= self.token_budget]
+            for run in self.results[arm.name]["tokens"].curves
+        )
         return [reaching(curve, self.target) for curve in points]
 
     def _to_target(self) -> Grid:
@@ -193,7 +196,7 @@ class Comparison:
             rows.append(
                 [arm.title, tokens, f"{np.isfinite(needed).sum()} of {len(needed)}"]
             )
-        header = ["Method", "Median tokens", "Runs that reached it"]
+        header = ["Method", "Median tokens", "Runs that reached it within the budget"]
         return Grid(f"Tokens to reach {self.target:g}", header, rows)
 
     def _watched(self) -> Grid:

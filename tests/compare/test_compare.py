@@ -81,6 +81,13 @@ def test_the_tables_hold_the_worked_figures(tmp_path, scripted):
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_target_does_not_count_once_the_tokens_are_spent(tmp_path, scripted):
+    found = run(tmp_path, target=0.45)
+    later = {"updates": 8, "tokens": 101, "value": 0.9}
+    found.results["grpo"]["tokens"].curves[0].append(later)
+    assert found.tables()["target"].rows[0] == ["grpo", "not reached", "1 of 3"]
+
+
 def test_a_grid_is_widened_and_chosen_on_other_seeds(tmp_path, scripted):
     options = {"grid": {RATE: [0.001, 0.002]}, "tuning_seeds": [100]}
     scripted.fail_at = 3
