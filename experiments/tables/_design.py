@@ -14,7 +14,7 @@ from credax.training import Config
 
 SLOWED_NOTE = (
     "The row at the baseline's rate was added in hindsight. The grid gave that method "
-    "twice as much, and its seeds then varied widely."
+    "twice as much."
 )
 
 

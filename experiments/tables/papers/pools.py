@@ -21,6 +21,8 @@ _NOTES = (
     "questions are fresh and sound.",
     "The filter runs once for each seed. Its tokens count towards the budget, but the "
     "scripted solver is free.",
+    "At equal tokens the grid gave GRPO twice the rate that it has at equal updates, "
+    "and it did worse. **That flatters every other arm there.**",
 )
 
 

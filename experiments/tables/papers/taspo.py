@@ -6,7 +6,7 @@ import numpy as np
 from credax import methods
 from credax.rollout import Policy, Probes
 from credax.tasks import Task
-from experiments.tables._design import Arm, Check, Claim, Paper, Table
+from experiments.tables._design import SLOWED_NOTE, Arm, Check, Claim, Paper, Table
 from experiments.tables._hops import GRPO, ORACLE, hops_with
 
 _GROUPS = 512
@@ -44,7 +44,7 @@ TABLE = Table(
     name="taspo",
     title="TASPO: credit from a sibling's hint",
     setting=hops_with("hops_hints", {"hint_rate": 0.25}, 34_000, {}),
-    arms=(GRPO, TASPO, PER_TOKEN, FLAT, ORACLE),
+    arms=(GRPO, TASPO, PER_TOKEN, FLAT, ORACLE, ORACLE.slowed(1e-3)),
     paper=Paper(
         citation="Yang et al., TASPO, arXiv:2608.31077",
         measured="Qwen2.5-3B on search QA, exact match in percent",
@@ -59,6 +59,7 @@ TABLE = Table(
         "like the paper's weaker ablations.",
         "TASPO's loss is a mean over turns, and GRPO's over tokens. Strength 0 is GRPO "
         "with TASPO's loss; it is our control.",
+        SLOWED_NOTE,
     ),
     check=Check("Shift under a hint after the warm start, in nats", shifts_by_kind),
 )
