@@ -40,7 +40,7 @@ TABLE = Table(
         "The only way to find a rare answer is to search again, so the premium can "
         "teach persistence here, but not variety.",
         "The oracle's labels count a search that finds nothing new against it, so it "
-        "stops early and is no guide to the room here. Nor did it lead GRPO on the one "
+        "is a poor guide to the room here. It did not lead GRPO on the one "
         "other setting that we tried, with three answers and longer chains.",
     ),
 )
