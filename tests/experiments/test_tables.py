@@ -46,13 +46,20 @@ def test_only_the_runs_of_current_tables_are_kept():
     assert sorted(kept) == sorted(used)
 
 
-@pytest.mark.parametrize("name", ["corridor", "hops_long"])
-def test_a_long_setting_is_the_one_that_the_pilot_chose(name):
-    config = TABLES[name].setting.config
-    candidates = _store.read(RESULTS / "pilot.json")["results"][config.task]
+def piloted_options(task):
+    candidates = _store.read(RESULTS / "pilot.json")["results"][task]
     best = max(candidates, key=pilot.room)
-    assert best["options"].items() <= config.task_options.items()
     assert pilot.room(best) >= 3
+    return best["options"]
+
+
+def test_the_corridor_is_the_one_that_the_pilot_chose():
+    assert TABLES["corridor"].setting.config.task_options == piloted_options("corridor")
+
+
+def test_long_hops_has_the_noise_that_the_pilot_chose():
+    noise = TABLES["hops_long"].setting.config.task_options["outcome_noise"]
+    assert piloted_options("hops") == {"outcome_noise": noise}
 
 
 def test_the_speed_page_has_the_times_of_one_cpu():
