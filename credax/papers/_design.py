@@ -81,6 +81,7 @@ class Setting:
         watched: Further metrics to report, with their titles: an `eval/` one at the
             end of a run, or the mean of another over it, for arms that have it.
         metric: What is compared.
+        timed: Whether runs have a core to themselves, so that their times compare.
         make_files: Writes the task's files, and returns the options that name them.
     """
 
@@ -92,6 +93,7 @@ class Setting:
     tuning_seeds: tuple[int, ...] = (100,)
     watched: Mapping[str, str] = dataclasses.field(default_factory=dict)
     metric: str = "success"
+    timed: bool = False
     make_files: Callable[[], dict[str, list[str]]] = dict
 
     @property

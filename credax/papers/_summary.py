@@ -91,8 +91,8 @@ def _grids(table: Table, found: Comparison, checked: dict[str, Any]) -> dict[str
     made = {"findings": _findings(table, found)} if table.claims else {}
     made |= found.tables()
     watched = made.pop("watched", None)
-    if not table.setting.is_on_text:
-        del made["time"]  # A small model's time says little.
+    if not table.setting.timed:
+        del made["time"]
     # The default target is on the way there; this is where the baseline ends.
     final = copy.copy(found)
     ends = found.results[table.arms[0].name]["tokens"].values()

@@ -3,7 +3,7 @@
 from credax._core.checks import check_choice
 from credax.papers import RECIPES
 from credax.papers._design import Table
-from experiments.tables import _long, _shapley, _text
+from experiments.tables import _long, _puzzles, _shapley, _text
 from experiments.tables._leaderboard import LEADERBOARD
 from experiments.tables._report import summary_file
 from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
@@ -13,6 +13,7 @@ _PAPERS = (x for recipe in RECIPES.values() for x in recipe.toys)
 TABLES = {
     table.name: table
     for table in (
+        *_puzzles.TABLES,
         *_text.TABLES,
         LEADERBOARD,
         *_long.TABLES,

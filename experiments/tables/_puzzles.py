@@ -2,30 +2,37 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from credax.cli._config import read_config_file, resolve
-from credax.papers._design import Arm, Setting
+from credax.papers._design import Arm, Setting, Table
 from credax.papers._toys import GIGPO, GRPO, ORACLE, TALLY
 from credax.training import changed
+from experiments import _store
 from experiments._pages import RESULTS
 
 _FILE = Path(__file__).parents[1] / "configs" / "recommended.py"
 _CONFIG = changed(
     resolve(read_config_file(str(_FILE)), {"method": "grpo"}),
     {
+        "steps": 300,
+        "optimizer.learning_rate": 3e-5,
+        "loss.entropy_weight": 0.0,
         "eval.episodes": 256,
         "task_options.eval_seeds": 2**16,
         "task_options.facts": ["effect", "useful"],
     },
 )
 
+_TURNS = {"train/turns": "Turns of an episode"}
 SOKOBAN = Setting(
     name="sokoban",
     config=_CONFIG,
     token_budget=150_000,
     seeds=(0, 1, 2, 3, 4),
-    watched={
-        "train/turns": "Turns of an episode",
+    timed=True,
+    watched=_TURNS
+    | {
         "train/tried_steps": "Further steps of the environment",
         "eval/seen_in_training": "Held-out starts seen in training",
     },
@@ -49,3 +56,79 @@ UNTUNED = {
 
 def tuning_file(name: str) -> Path:
     return RESULTS / "tuning" / f"{name}.json"
+
+
+def tuned(*names: str) -> tuple[Arm, ...]:
+    """Each with what its tuning on Sokoban chose."""
+    return tuple(
+        dataclasses.replace(UNTUNED[x], changes=_store.read(tuning_file(x))["chosen"])
+        for x in names
+    )
+
+
+def _variant(name: str, changes: dict[str, Any], **setting: Any) -> Setting:
+    shorter = {"seeds": (0, 1, 2), "timed": False, "watched": _TURNS} | setting
+    return dataclasses.replace(
+        SOKOBAN, name=name, config=changed(_CONFIG, changes), **shorter
+    )
+
+
+_AS_ON_SOKOBAN = (
+    "The model, the batch, and each method's learning rate and entropy bonus are those "
+    "of [Sokoban](sokoban.md). Nothing was tuned again."
+)
+HORIZONS = {
+    turns: Table(
+        name=f"sokoban_{turns}",
+        title=f"Sokoban in {turns} turns",
+        setting=_variant(
+            f"sokoban_{turns}",
+            {"task_options.max_turns": turns},
+            token_budget=budget,
+        ),
+        arms=tuned("grpo", "graph", "lookahead"),
+        notes=(
+            _AS_ON_SOKOBAN,
+            "The levels are the same too. Their shortest solutions have 2 to 8 moves.",
+        ),
+    )
+    for turns, budget in ((5, 50_000), (15, 100_000))
+}
+TABLES = (
+    Table(
+        name="sokoban",
+        title="Leaderboard on Sokoban",
+        setting=SOKOBAN,
+        arms=tuned("grpo", "lookahead", "graph", "gigpo", "oracle"),
+        notes=(
+            "The policy is the model's first four layers. It sees only the present "
+            "state, and has 40 turns on a floor of 4 by 4 with one box. Only a win is "
+            "paid.",
+            "The task and the temperature come from a one-seed trial of GRPO, graph "
+            "values and lookahead, on levels from another generator. Each method then "
+            "had the same four runs, on another seed and other held-out levels, to "
+            "choose its learning rate and entropy bonus.",
+            "GiGPO has the form of its authors' scripts. The oracle is told whether "
+            "each move brought the win nearer.",
+            "A held-out level is rarely trained on, but the brief view of many levels "
+            "is the same.",
+            "Each run had one core to itself, with other work on the other.",
+        ),
+    ),
+    *HORIZONS.values(),
+    Table(
+        name="frozen_lake",
+        title="Leaderboard on FrozenLake",
+        setting=_variant(
+            "frozen_lake",
+            {"task_options.make": "credax.tasks:FrozenLake"},
+            token_budget=100_000,
+        ),
+        arms=tuned("grpo", "lookahead", "graph", "gigpo"),
+        notes=(
+            "The lake is 6 by 6, with five holes, and does not slip. An episode ends "
+            "at the goal, in a hole, or after 40 turns. Only a win is paid.",
+            _AS_ON_SOKOBAN,
+        ),
+    ),
+)

@@ -1,12 +1,11 @@
 """The leaderboards on real text, with SmolLM2-135M."""
 
-import dataclasses
 from pathlib import Path
 
 from credax._core.files import write_whole
 from credax.cli._config import read_config_file, resolve
-from credax.papers._design import Arm, Setting, Table
-from credax.papers._toys import DIFFERENCE, GIGPO, GRPO, IGPO, LAPO, ORACLE, TALLY
+from credax.papers._design import Setting, Table
+from credax.papers._toys import DIFFERENCE, GIGPO, GRPO, IGPO, LAPO, TALLY
 from credax.training import (
     Config,
     EvalConfig,
@@ -36,19 +35,7 @@ TWC = Setting(
     config=resolve(read_config_file(str(_CONFIGS / "twc_long.py")), {}),
     token_budget=20_000,
     seeds=(0, 1, 2),
-)
-SOKOBAN = Setting(
-    name="sokoban",
-    config=dataclasses.replace(
-        resolve(read_config_file(str(_CONFIGS / "recommended.py")), {}), method="grpo"
-    ),
-    token_budget=150_000,
-    seeds=(0, 1, 2),
-    watched={
-        "train/turns": "Turns of an episode",
-        "train/tried_steps": "Further steps of the environment",
-        "eval/seen_in_training": "Held-out starts seen in training",
-    },
+    timed=True,
 )
 TWO_HOPS = Setting(
     name="two_hops",
@@ -78,6 +65,7 @@ TWO_HOPS = Setting(
     ),
     token_budget=26_000,
     seeds=(0, 1, 2),
+    timed=True,
     make_files=_two_hop_files,
 )
 
@@ -85,35 +73,6 @@ _FORKS = "Difference rewards fork: they play on from each turn with another acti
 _ONE_CORE = "Each run had one core, with other work on the other."
 
 TABLES = (
-    Table(
-        name="sokoban",
-        title="Leaderboard on Sokoban",
-        setting=SOKOBAN,
-        arms=(
-            GRPO,
-            Arm("lookahead", "Lookahead", "lookahead"),
-            Arm("graph", "Graph values", "graph"),
-            dataclasses.replace(
-                GIGPO, options={"divide_by_std": True, "count_turns": True}
-            ),
-            ORACLE,
-        ),
-        notes=(
-            "The config is `experiments/configs/recommended.py`. The policy is the "
-            "model's first four layers. It sees only the present state, and has 40 "
-            "turns on a floor of 4 by 4 with one box. Only a win is paid.",
-            "All methods have one learning rate, and no KL or entropy term. None is "
-            "tuned, so each might do better. The task, the rate and the temperature "
-            "come from a one-seed trial of GRPO, graph values and lookahead, on levels "
-            "from another generator.",
-            "GiGPO has the form of its authors' scripts. The oracle is told whether "
-            "each move brought the win nearer.",
-            "A held-out level is rarely trained on, but the brief view of many levels "
-            "is the same.",
-            "Each run had one core, which other work shared at times, so the times are "
-            "rough.",
-        ),
-    ),
     Table(
         name="two_hops",
         title="Leaderboard on two-hop search",
