@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow accelerator-check docs lint format
+.PHONY: run test test-slow test-extras accelerator-check docs lint format
 
 run: $(VENV)/.installed
 	$(BIN)/credax train --config=experiments/configs/corridor_tally.py
@@ -12,6 +12,12 @@ test: $(VENV)/.installed-dev
 
 test-slow: $(VENV)/.installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
+
+# In an environment of their own, since they take minutes to compile and pin others.
+test-extras: $(VENV)-extras/.installed
+	$(VENV)-extras/bin/pytest -k "alfworld or gem or real_game or eval_file" \
+		tests/tasks/env/test_benchmarks.py tests/tasks/env/test_states.py \
+		tests/traces/test_trials.py tests/traces/test_evaluation_logs.py
 
 accelerator-check: $(VENV)/.installed-dev
 	$(BIN)/python -m experiments.accelerator.check
@@ -32,6 +38,12 @@ format: $(VENV)/.installed-dev
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)-extras/.installed: setup.py
+	$(PYTHON) -m venv $(VENV)-extras
+	$(VENV)-extras/bin/pip install --quiet --only-binary=textworld \
+		--editable ".[alfworld,gem,inspect,openai,pandas,parquet]" chex psutil pytest
+	touch $@
 
 $(VENV)/.installed: setup.py | $(BIN)/python
 	$(BIN)/pip install --quiet --editable .

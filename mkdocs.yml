@@ -30,5 +30,5 @@ nav:
   - Logs: [attribute.md, log_formats.md]
   - Measurements: [results.md, speed.md]
   - Reference:
-      [functions.md, methods.md, fits.md, config.md, options.md, commands.md, api/functions.md, api/classes.md]
+      [functions.md, methods.md, fits.md, config.md, options.md, commands.md, details.md, api/functions.md, api/classes.md]
   - Project: [development.md, CHANGELOG.md]

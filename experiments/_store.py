@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from credax._core.files import write_whole
+from credax._core.environment import write_whole
 from credax.training import Config
 from credax.training._defaults import with_rates
 from credax.training._model import for_device

@@ -11,7 +11,7 @@ from credax._core.compilation import keep_compiled_programs
 from credax._core.devices import release_memory
 from credax.models import load_pretrained, save_pretrained
 from experiments._compiling import compile_quickly
-from tests.support import FIXTURES, ROOT, SMOL, skip_outside_ci, tiny_model
+from tests.support import FIXTURES, ROOT, SMOL, skip_outside_ci, tiny_model, unpacked
 
 compile_quickly()
 
@@ -90,3 +90,9 @@ def smol():
         if "Hugging Face hub" not in str(error):
             raise
         skip_outside_ci(f"cannot download {SMOL}")
+
+
+@pytest.fixture(scope="session")
+def format_1(tmp_path_factory):
+    """A work folder, `format1`, and outputs of `attribute`, `attribute1`. Read only."""
+    return unpacked("format1", tmp_path_factory.mktemp("stored"))

@@ -6,6 +6,7 @@ import http.server
 import importlib.util
 import json
 import os
+import tarfile
 import threading
 from pathlib import Path
 
@@ -349,3 +350,10 @@ class Poisoned(Method):
 
     def update(self, key, state, trajectory, credit):
         return state + 1 + 0 * credit.advantages.sum()
+
+
+def unpacked(release, folder):
+    """What a release stored, from its archive in `tests/stored/`."""
+    with tarfile.open(ROOT / f"tests/stored/{release}.tar.gz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder

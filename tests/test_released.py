@@ -7,7 +7,6 @@ those.
 
 import json
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +16,13 @@ from credax.cli import main
 from credax.compare._runner import Runner
 from credax.models import load_pretrained
 from credax.training import load_run
-from tests.support import ROOT
+from tests.support import unpacked
 
 
 @pytest.fixture(autouse=True)
 def released(tmp_path, monkeypatch):
-    with tarfile.open(ROOT / "tests/stored/0.1.0.tar.gz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    config = (
-        tmp_path / "run/config.json"
-    )  # It names the reward's file by its whole path.
+    # The config names the reward's file by its whole path.
+    config = unpacked("0.1.0", tmp_path) / "run/config.json"
     config.write_text(config.read_text().replace('"text.py:', f'"{tmp_path}/text.py:'))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())

@@ -1,9 +1,13 @@
-"""Keeps compiled programs from one run to the next."""
+"""Keeps compiled programs from one run to the next, and compiling out of timings."""
 
+import contextlib
 import os
 import platform
 import re
+import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -40,3 +44,29 @@ def _processor() -> str:
     text = info.read_text() if info.exists() else ""
     features = re.findall(r"^(?:flags|Features)\s*:(.*)", text, re.MULTILINE)[:1]
     return json_digest([platform.machine(), platform.processor(), features])[:12]
+
+
+class Stopwatch:
+    """Times work without its compiling, which only a method's first run pays."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        spans: list[tuple[float, float]] = []
+
+        def note(event: str, start_time: float, end_time: float, **_: Any) -> None:
+            if event.startswith("/jax/core/compile/"):
+                spans.append((start_time, end_time))
+
+        jax.monitoring.register_event_time_span_listener(note)
+        free_from = time.time()  # JAX's clock.
+        try:
+            yield
+        finally:
+            jax.monitoring.unregister_event_time_span_listener(note)
+        now = time.time()
+        for start, end in [*sorted(spans), (now, now)]:  # They nest and overlap.
+            self.seconds += max(start - free_from, 0)
+            free_from = max(free_from, end)

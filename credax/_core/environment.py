@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import re
+import uuid
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -40,3 +41,15 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(f'{error}; run pip install "credax[{extra}]"') from error
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """A reader sees the old file or the new one, whoever else writes it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise

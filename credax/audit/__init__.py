@@ -3,10 +3,9 @@
 from credax.audit._agreement import Agreement
 from credax.audit._exact import DEFAULT_CONFIG, SECTIONS, Report, Scores, audit
 from credax.audit._findings import Findings, TaskFacts
-from credax.audit._format import COLUMNS, cells
 from credax.audit._methods import with_controls
 from credax.audit._sampled import sampled_audit
-from credax.audit._statistics import Figures
+from credax.audit._statistics import COLUMNS, Figures, cells
 
 __all__ = [
     "DEFAULT_CONFIG",

@@ -20,7 +20,6 @@ from credax.rollout import (
     Probes,
     call_hook,
     first_edits,
-    generator_for,
 )
 from credax.tasks import Task
 from credax.training import Experiment
@@ -62,15 +61,15 @@ class Bank:
 
     def __init__(self, experiment: Experiment, task: Task, policy: Policy, tries: bool):
         self._experiment, self._task, self._policy = experiment, task, policy
-        self._tries, self._on_host = tries, experiment.on_host
+        self._tries, self._backend = tries, experiment.backend
         self._frozen = split_model(policy.model)[0].frozen  # Critics store none.
-        self._compiled = functools.cache(
-            lambda stage, *fixed: jax.jit(functools.partial(stage, *fixed))
+        self._stage = functools.cache(
+            lambda stage, *fixed: self._backend.jit(functools.partial(stage, *fixed))
         )
 
     def play(self, key: jax.Array, problems: jax.Array) -> Batch:
         generator = self._generator(len(problems))
-        played = self._run(self._play, generator)(self._policy, key, problems)
+        played = self._stage(self._play)(generator, self._policy, key, problems)
         return Batch._make((problems, *played, generator))
 
     def start(self, method: Method, state: Any) -> Any:
@@ -90,11 +89,12 @@ class Bank:
         most_turns: float,
     ) -> Credited:
         """As in an update. On the host, forks of over `most_turns` are refused."""
-        limit = most_turns if self._on_host else math.inf
-        stage = self._run(self._credit, batch.generator, _Own(method), limit)
+        limit = math.inf if self._backend.is_traced else most_turns
+        stage = self._stage(self._credit, _Own(method), limit)
         state = with_frozen(state, self._frozen)
         with batch.generator.aside():  # Or a later method would find its work done.
-            return stage(self._policy, key, batch.problems, batch.episodes, state)
+            given = self._policy, key, batch.problems, batch.episodes, state
+            return stage(batch.generator, *given)
 
     def check(
         self, key: jax.Array, batch: Batch, credits: dict[str, np.ndarray]
@@ -109,8 +109,8 @@ class Bank:
         rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         drawn = rng.choice(mask.size, _CHECKED * len(mask), p=chance.ravel())
         at = np.unravel_index(drawn, mask.shape)
-        stage = self._run(self._gaps, batch.generator)
-        gaps, tokens = jax.device_get(stage(self._policy, key, batch.episodes, at))
+        given = batch.generator, self._policy, key, batch.episodes, at
+        gaps, tokens = jax.device_get(self._stage(self._gaps)(*given))
 
         def by_group(terms: np.ndarray) -> np.ndarray:
             return np.bincount(at[0], terms / (len(drawn) * chance[at]), len(mask))
@@ -121,19 +121,12 @@ class Bank:
         sums |= {f"along/{k}": x[at] * gaps.mean(-1) for k, x in credits.items()}
         return {name: by_group(terms) for name, terms in sums.items()}, int(tokens)
 
-    def _run(self, stage: Callable[..., Any], generator: Generator, *fixed: Any) -> Any:
-        if self._on_host:
-            return functools.partial(stage, generator, *fixed)
-        return self._compiled(stage, None, *fixed)
-
     def _generator(self, groups: int) -> Generator:
         episodes = groups * (self._experiment.config.group_size + 2 * _CHECKED * PAIRS)
-        return generator_for(
-            self._task, episodes, on_host=self._on_host, forks=self._task.can_fork
-        )
+        return self._backend.generator(self._task, episodes, self._task.can_fork)
 
     def _probes(
-        self, kind: Any, generator: Generator | None, policy: Policy, problems: Any
+        self, kind: Any, generator: Generator, policy: Policy, problems: Any
     ) -> Any:
         size, judge = self._experiment.config.group_size, self._experiment.judge
         return kind(
@@ -153,9 +146,9 @@ class Bank:
 
     def _credit(
         self,
-        generator: Generator,
         own: "_Own",
         most_turns: float,
+        generator: Generator,
         policy: Policy,
         key: jax.Array,
         problems: jax.Array,

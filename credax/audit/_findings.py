@@ -3,15 +3,17 @@
 import collections
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from credax.audit._agreement import FEWEST_GROUPS, Agreement, Cosines, Interval
 from credax.audit._bank import Sums
-from credax.compare import Grid
+from credax.compare import Grid, new_figure
 from credax.methods import Method, Oracle, Shuffled
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 BASELINE = "grpo"
 TOO_CLOSE = "too close to call"
@@ -101,10 +103,10 @@ class Findings:
         title = "Agreement with the true advantage, and the cost of a group"
         return Grid(title, [*header, "At equal tokens"], rows)
 
-    def figure(self) -> Figure:
+    def figure(self) -> "Figure":
         """Each method's agreement, and its lead at equal tokens, with 95% intervals."""
         shown = {k: x for k, x in self.methods.items() if x.agreement is not None}
-        figure = Figure(figsize=(9, 1.5 + 0.3 * len(shown)), layout="constrained")
+        figure = new_figure(9, 1.5 + 0.3 * len(shown))
         left, right = figure.subplots(1, 2, sharey=True)
         for place, (name, x) in enumerate(shown.items()):
             color = "C1" if name == self.verdict else "C0"

@@ -8,8 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from credax._core.environment import read_json
-from credax._core.files import write_whole
+from credax._core.environment import read_json, write_whole
 from credax.audit._bank import Sums
 from credax.training import Checkpoints, shapes_of
 

@@ -16,10 +16,9 @@ import numpy as np
 import credax
 from credax._core.checks import InputError, check_range
 from credax._core.code import code_digest, is_built_in, rule_digest
-from credax._core.compilation import keep_compiled_programs
+from credax._core.compilation import Stopwatch, keep_compiled_programs
 from credax._core.devices import release_memory
 from credax._core.hashing import json_digest
-from credax._core.stopwatch import Stopwatch
 from credax.audit._agreement import joined
 from credax.audit._bank import Bank, OtherEpisodes, TooCostly, describe
 from credax.audit._findings import BASELINE, Findings, findings_of

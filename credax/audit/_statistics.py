@@ -1,11 +1,14 @@
 """From the gradients of independent batches to a method's figures."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 # How many standard errors above 0 the mean gradient's squared length must be.
 _RESOLVED = 3
+COLUMNS = ("Gain", "Bias", "Variance", "Tokens per batch")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,3 +77,14 @@ def at_equal_tokens(
 
 def _jackknife(left_out: np.ndarray) -> float:
     return float(np.sqrt((len(left_out) - 1) * left_out.var()))
+
+
+def cells(figures: Mapping[str, Any]) -> list[str]:
+    """For the fields of a `Figures`, with one standard error."""
+    gain = bias = variance = "unresolved"
+    if figures["gain"] is not None:
+        gain = "{gain:.4f} ± {gain_stderr:.4f}".format_map(figures)
+    if figures["bias"] is not None:
+        bias = "{bias:.3f} ± {bias_stderr:.3f}".format_map(figures)
+        variance = "{variance:.1f}".format_map(figures)
+    return [gain, bias, variance, f"{figures['tokens']:,.0f}"]

@@ -4,14 +4,13 @@ import dataclasses
 import json
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from absl import flags
-from matplotlib.figure import Figure
 
 from credax._core.checks import InputError, check_choice
-from credax._core.files import write_whole
+from credax._core.environment import write_whole
 from credax.audit import (
     COLUMNS,
     DEFAULT_CONFIG,
@@ -26,9 +25,13 @@ from credax.audit import (
 from credax.cli._config import read_config_file, resolve
 from credax.cli._display import print_table
 from credax.cli._flags import define, writable
+from credax.compare import new_figure
 from credax.methods import METHODS, Method, make_method
 from credax.rollout import TooLarge
 from credax.training import Config, Progress, Workdir, load_run
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # These would add a minute of compiling.
 _SLOW = ("counterfactual_shapley", "difference", "prover")
@@ -208,9 +211,9 @@ def _show(report: Report) -> None:
             print("What is unresolved needs more --batches.")
 
 
-def _draw(report: Report) -> Figure:
+def _draw(report: Report) -> "Figure":
     names = _ranked(report.weak)
-    figure = Figure(figsize=(11, 1.5 + 0.3 * len(names)), layout="constrained")
+    figure = new_figure(11, 1.5 + 0.3 * len(names))
     panels = figure.subplots(1, 3, sharey=True)
     policies = {"weak policy": report.weak, "stronger policy": report.stronger}
     for index, (policy, scores) in enumerate(policies.items()):

@@ -6,9 +6,9 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from credax.cli._display import exchange, most_telling, success_curve
+from credax.compare import new_figure
 from credax.training import Record, Run
 
 _TITLE = "credax run summary"
@@ -19,7 +19,7 @@ def save_plot(run: Run, group: list[Record]) -> Path:
 
     It replaces no picture but its own.
     """
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    figure = new_figure(11, 3.8)
     curve, bars = figure.subplots(1, 2, width_ratios=(3, 2))
 
     updates, held_out = run.metrics[1:], success_curve(run)

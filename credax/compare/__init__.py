@@ -3,6 +3,7 @@
 from credax.compare._compare import compare
 from credax.compare._comparison import Comparison, Result
 from credax.compare._design import MEASURES, Arm
+from credax.compare._figure import new_figure
 from credax.compare._grid import Grid
 from credax.compare._statistics import Estimate, estimate, paired, reaching
 

@@ -16,8 +16,7 @@ import jax
 
 from credax._core.checks import InputError, check_range
 from credax._core.compilation import keep_compiled_programs
-from credax._core.environment import local_path, read_json
-from credax._core.files import write_whole
+from credax._core.environment import local_path, read_json, write_whole
 from credax.compare._comparison import Comparison, check_replaceable
 from credax.compare._design import MEASURES, Arm, Design
 from credax.compare._runner import Runner

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from credax._core.checks import InputError, check_choice
-from credax._core.files import write_whole
+from credax._core.environment import write_whole
 from credax.compare._design import MEASURES, RATE, Arm, Design
 from credax.compare._figure import draw
 from credax.compare._grid import Grid, as_markdown

@@ -2,14 +2,16 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.figure import Figure
 
 from credax.compare._design import MEASURES
 from credax.compare._statistics import value_at
 from credax.compare._store import Point
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Curves = list[list[Point]]  # One for each seed.
 
@@ -21,13 +23,13 @@ def draw(
     kind: str,
 ) -> bytes:
     """Each method has its curves for each measure, which end at that one's limit."""
-    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    figure = new_figure(9, 3.4)
     panels = figure.subplots(1, 2, sharey=True)
     for column, (axes, measure) in enumerate(zip(panels, MEASURES, strict=True)):
         places, lines = np.linspace(0, limits[column], 201), []
         for index, curves in enumerate(methods.values()):
             values = np.array([value_at(x, measure, places) for x in curves[column]])
-            mean, color = values.mean(0), colormaps["tab10"](index % 10)
+            mean, color = values.mean(0), f"C{index % 10}"
             style = ("-", "--", ":")[index // 10 % 3]
             lines += axes.plot(places, mean, style, color=color)
             if len(values) > 1 and len(methods) <= 10:
@@ -50,3 +52,9 @@ def draw(
 
 def _plain(text: str) -> str:
     return text.replace("$", r"\$")
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    from matplotlib.figure import Figure  # It would slow the start of every command.
+
+    return Figure(figsize=(width, height), layout="constrained")

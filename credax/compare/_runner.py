@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,25 +11,23 @@ import jax
 import jax.numpy as jnp
 
 from credax._core.checks import check_choice
-from credax._core.stopwatch import Stopwatch
 from credax.compare._design import RATE, Arm, Design
 from credax.compare._store import Partial, Point, Record, Wanted, mark
-from credax.judges import describe_failures
 from credax.models import Backbone, Params
 from credax.rollout import policy_of
 from credax.training import (
-    Config,
+    Experience,
     Experiment,
     Guard,
     PoolSelection,
     Progress,
     Stream,
     Trainer,
-    TrainState,
+    Updates,
+    faults,
     leak_warning,
     make_evaluator,
     means,
-    starts_of,
     tokens_spent,
     warm_start,
 )
@@ -75,18 +73,11 @@ class Runner:
         parts = self._parts_of(wanted.arm, wanted.point)
         self._connect(parts.experiment)
         start = self._start(parts.shared.reseeded(wanted.seed))
-        run = _Run(
-            self._design, wanted, parts, start, self._guard, self._progress, budget
-        )
-        run.begin()
-        with self._guard.saving_at_the_end(run.save):
-            before = run.record.seconds
-            while run.advance():
-                tick(run.record.seconds - before)
-                before = run.record.seconds
-                if self._guard.is_due():
-                    self._guard.save(run.save)
-        return run.record
+        given = self._design, wanted, parts, start, self._guard, self._progress
+        run = _Run(*given, tick)
+        run.begin(budget)
+        run.run()
+        return run.kept
 
     def _parts_of(self, arm: Arm, point: Mapping[str, Any]) -> _Parts:
         design = self._design
@@ -110,7 +101,7 @@ class Runner:
         weigher = repr(experiment.weigher)
         name = repr((config.seed, config.model, config.warm_start, weigher))
         if name not in self._starts:
-            if experiment.on_host or len(self._starts) == _STARTS_KEPT:
+            if not experiment.backend.is_traced or len(self._starts) == _STARTS_KEPT:
                 self._starts.clear()
             backbone, params = experiment.load_model()
             if config.warm_start.steps:
@@ -120,10 +111,10 @@ class Runner:
         return self._starts[name]
 
 
-class _Run:
-    """Its state and its record always agree, so it can be saved at any error."""
+class _Run(Updates):
+    """It goes on until each of the wanted measures is in the record that is `kept`."""
 
-    state: TrainState
+    kept: Record
 
     def __init__(
         self,
@@ -133,102 +124,87 @@ class _Run:
         start: _Start,
         guard: Guard,
         progress: Progress,
-        budget: int | None,
+        tick: Callable[[float], None],
     ):
+        experiment = parts.experiment.reseeded(wanted.seed)
+        super().__init__(experiment, parts.trainer, start.backbone, guard, progress)
         self._design, self._wanted, self._parts = design, wanted, parts
-        self._start, self._guard, self._progress = start, guard, progress
-        self._experiment = parts.experiment.reseeded(wanted.seed)
-        self._config: Config = self._experiment.config
+        self._start, self._tick = start, tick
+        self._has_warned, self._spent = False, 0
+        # So that a grid of learning rates compiles once.
+        compiled = self.config.optimizer.learning_rate or 1.0
+        self.pace = wanted.arm.pace * wanted.point.get(RATE, compiled) / compiled
+
+    def begin(self, budget: int | None) -> None:
+        wanted, key = self._wanted, self.experiment.key
+        params = jax.tree.map(jnp.copy, self._start.params)  # An update uses them up.
+        self.state = self.trainer.init(key(Stream.METHOD), self.backbone, params)
+        self.kept = Record(seed=wanted.seed, options=wanted.point, budget=budget)
         self._partial = Partial(wanted.path, f"{wanted.measures} {budget}")
-        self._starts, self._has_warned = set[int](), False
-        self.record = Record(seed=wanted.seed, options=wanted.point, budget=budget)
-
-    def begin(self) -> None:
-        progress = self._progress
-        trainer, (backbone, params, _) = self._parts.trainer, self._start
-        key = self._experiment.key
-        params = jax.tree.map(jnp.copy, params)  # An update uses its weights up.
-        self.state = trainer.init(key(Stream.METHOD), backbone, params)
         if resumed := self._partial.restore(self.state):
-            self.state, self.record = resumed
-            progress.say(f"resuming a run from update {self.record.updates}")
+            self.state, self.kept = resumed
+            self.step = self.kept.updates
+            self.progress.say(f"resuming a run from update {self.step}")
         else:
-            selection = PoolSelection(trainer, backbone)
-            self.state, counts = selection.apply(
-                key(Stream.SELECT), self.state, progress
+            self.state, counts = PoolSelection(self.trainer, self.backbone).apply(
+                key(Stream.SELECT), self.state, self.progress
             )
-            self.record.tokens = counts.get("tokens/filter", 0)
+            self.kept.tokens = counts.get("tokens/filter", 0)
 
-    def save(self) -> None:
-        if self.record.updates:
-            self._partial.save(self.state, self.record)
+    def steps(self) -> Iterator[int]:
+        while not self._is_done():
+            yield self.step + 1
 
-    def advance(self) -> bool:
-        """Measures what is due, and makes an update unless all is measured."""
-        config, record, trainer = self._config, self.record, self._parts.trainer
-        on_curve = self._wanted.seed in self._design.seeds
-        if on_curve and record.updates % config.eval.every == 0:
+    def admit(self, step: int, experience: Experience) -> bool:
+        self._spent = self.kept.tokens + int(tokens_spent(experience.metrics))
+        if self.kept.budget is not None and self._spent > self.kept.budget:
+            self._reach("tokens")
+        return not self._is_done()
+
+    def record(self, metrics: dict[str, Any]) -> None:
+        kept = self.kept
+        kept.tokens, kept.updates = self._spent, self.step
+        kept.seconds += self.watch.seconds
+        for name, value in metrics.items():
+            kept.sums[name] = kept.sums.get(name, 0.0) + float(value)
+
+    def report(self, metrics: dict[str, Any]) -> None:
+        for fault in faults(metrics, skips=self.kept.sums["train/skipped"] <= 1):
+            self.progress.say(
+                f"{self._wanted.arm.title}, seed {self.kept.seed}: {fault}"
+            )
+        self._tick(self.watch.seconds)
+
+    def measure(self) -> bool:
+        config, kept = self.config, self.kept
+        if kept.seed in self._design.seeds and self.step % config.eval.every == 0:
             self._point()
-        if record.updates == config.steps:
-            if record.budget is None:
-                record.budget = record.tokens
+        if self.step == config.steps:
+            if kept.budget is None:
+                kept.budget = kept.tokens
                 self._reach("tokens")
             self._reach("updates")
-        if record.updates == _LONGEST * config.steps:
+        if self.step == _LONGEST * config.steps:
             self._reach("tokens")
-        if self._is_done():
-            return False
+        return False
 
-        watch, backbone = Stopwatch(), self._start.backbone
-        with watch.running():
-            key, problems = self._experiment.inputs(
-                Stream.TRAIN, trainer.task, record.updates + 1, config.batch_size
-            )
-            experience = trainer.gather(key, backbone, self.state, problems)
-            self._starts.update(starts_of(trainer.task, experience.trajectory))
-            tokens = record.tokens + int(tokens_spent(experience.metrics))
-        if record.budget is not None and tokens > record.budget:
-            self._reach("tokens")
-            if self._is_done():
-                return False
-        with watch.running():
-            state, metrics = trainer.learn(
-                key, backbone, self.state, experience, self._pace
-            )
-            metrics = jax.device_get(metrics)
-        self._guard.hold()
-        self.state, record.tokens, record.updates = state, tokens, record.updates + 1
-        record.seconds += watch.seconds
-        is_first_skip = metrics["train/skipped"] and not record.sums.get(
-            "train/skipped"
-        )
-        for name, value in metrics.items():
-            record.sums[name] = record.sums.get(name, 0.0) + float(value)
-        self._guard.release()
-        skipped = "an update was not finite, and was skipped" * bool(is_first_skip)
-        for fault in filter(None, (skipped, describe_failures(metrics))):
-            self._progress.say(f"{self._wanted.arm.title}, seed {record.seed}: {fault}")
-        return True
-
-    @property
-    def _pace(self) -> float:
-        """Scales the compiled learning rate, so that a grid of them compiles once."""
-        compiled = self._config.optimizer.learning_rate or 1.0
-        return self._wanted.arm.pace * self._wanted.point.get(RATE, compiled) / compiled
+    def save(self) -> None:
+        if self.step:
+            self._partial.save(self.state, self.kept)
 
     def _is_done(self) -> bool:
         return all(
-            mark(x, self.record.budget) in self.record.at for x in self._wanted.measures
+            mark(x, self.kept.budget) in self.kept.at for x in self._wanted.measures
         )
 
     def _reach(self, measure: str) -> None:
-        name = mark(measure, self.record.budget)
-        if measure in self._wanted.measures and name not in self.record.at:
-            self.record.at[name] = self._point()
+        name = mark(measure, self.kept.budget)
+        if measure in self._wanted.measures and name not in self.kept.at:
+            self.kept.at[name] = self._point()
 
     def _point(self) -> Point:
         """Of the present weights, which are evaluated once."""
-        record, design = self.record, self._design
+        record, design = self.kept, self._design
         if record.curve and record.curve[-1]["updates"] == record.updates:
             return record.curve[-1]
         found = self._evaluate()
@@ -244,14 +220,14 @@ class _Run:
     def _evaluate(self) -> dict[str, float]:
         shared, known = self._parts.shared, self._start.evaluated
         kind = repr(shared.evaluating_method)
-        if self.record.updates or kind not in known:
+        if self.kept.updates or kind not in known:
             policy = policy_of(self._start.backbone, self.state.learner.params)
-            seeded = shared.reseeded(self.record.seed)
-            found = means(self._parts.evaluate(policy, seeded, self._starts))
+            seeded = shared.reseeded(self.kept.seed)
+            found = means(self._parts.evaluate(policy, seeded, self.starts))
             if (warning := leak_warning(found)) and not self._has_warned:
                 self._has_warned = True
-                self._progress.say(f"{self._wanted.arm.title}: {warning}")
-            if self.record.updates:
+                self.progress.say(f"{self._wanted.arm.title}: {warning}")
+            if self.kept.updates:
                 return found
             known[kind] = found
         return known[kind]

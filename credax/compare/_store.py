@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import filelock
 
 from credax._core.checks import InputError
-from credax._core.environment import read_json
-from credax._core.files import write_whole
+from credax._core.environment import read_json, write_whole
 from credax._core.hashing import json_digest
 from credax.compare._design import Arm, Design
 from credax.training import Checkpoints, Experiment, TrainState, essentials, shapes_of

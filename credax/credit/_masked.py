@@ -1,4 +1,7 @@
-"""Masked float32 statistics along the last axis."""
+"""Masked float32 statistics along the last axis.
+
+Each is one program, so that a rule's first call does not compile every operation apart.
+"""
 
 import math
 
@@ -13,15 +16,18 @@ def pooled(values: jax.Array) -> jax.Array:
     return values.reshape(*values.shape[:-2], math.prod(values.shape[-2:]))
 
 
+@jax.jit
 def count(mask: jax.Array) -> jax.Array:
     return mask.sum(-1, keepdims=True)
 
 
+@jax.jit
 def last(mask: jax.Array) -> jax.Array:
     """True only at the last True entry."""
     return mask & (mask.cumsum(-1) == count(mask))
 
 
+@jax.jit
 def mean(values: jax.Array, votes: jax.Array) -> jax.Array:
     """The mean, with the last axis kept; exact for ties, and 0 for no values.
 
@@ -31,12 +37,14 @@ def mean(values: jax.Array, votes: jax.Array) -> jax.Array:
     return origin + _average(offsets, votes)
 
 
+@jax.jit
 def centre(values: jax.Array, votes: jax.Array) -> jax.Array:
     """Subtracts the mean; exactly 0 for padding and when all values tie."""
     offsets = _offsets(values, votes)[1]
     return jnp.where(votes > 0, offsets - _average(offsets, votes), 0.0)
 
 
+@jax.jit
 def safe_root(variance: jax.Array) -> jax.Array:
     """The square root, with a gradient of 0 where that would be infinite."""
     return jnp.where(
@@ -44,6 +52,7 @@ def safe_root(variance: jax.Array) -> jax.Array:
     )
 
 
+@jax.jit
 def standardise(
     values: jax.Array,
     votes: jax.Array,
@@ -58,12 +67,14 @@ def standardise(
     return jnp.where(votes > 0, centred / (safe_root(variance) + epsilon), 0.0)
 
 
+@jax.jit
 def scale_by_std(values: jax.Array, mask: jax.Array) -> jax.Array:
     """Divides by the whole array's std, unless that is about 0; does not centre."""
     std = safe_root(jnp.var(values, where=mask))
     return jnp.where(mask, values / jnp.where(std > EPSILON, std, 1), 0.0)
 
 
+@jax.jit
 def median(values: jax.Array, mask: jax.Array) -> jax.Array:
     """The median, with the last axis kept; 0 where nothing is selected."""
     if not values.size:

@@ -1,5 +1,6 @@
 """Reads the records of a JSON, JSON Lines, Parquet, CSV or TSV file."""
 
+import codecs
 import contextlib
 import functools
 import gzip
@@ -19,8 +20,6 @@ from credax.data._sheets import SHEET_SUFFIXES, read_sheet
 
 _PARQUET_ROWS = 256
 _SPACE = re.compile(r"\s*")
-_WHOLE_LINE = re.compile(rb"^(\xef\xbb\xbf)?[{[].*[]}]\s*$", re.MULTILINE)
-_ITEM_LINE = re.compile(rb"},\s*$", re.MULTILINE)
 _DECODER = json.JSONDecoder()
 
 T = TypeVar("T")
@@ -130,7 +129,10 @@ def read_records(
             yield from ((f"{path}, line {n}", x) for n, x in read_sheet(file))
             return
         for line, data in _pieces(file, max_bytes):
-            yield from _salvage(data, str(path), line, is_record)
+            try:
+                yield from _values(data, str(path), line, is_record)
+            except InputError as error:
+                yield str(path), error
     except (OSError, EOFError, ValueError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         yield str(path), InputError(f"cannot read {path}: {reason}")
@@ -148,6 +150,7 @@ def _pieces(path: Path, max_bytes: int) -> Iterator[tuple[int, bytearray]]:
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         lines = iter(lambda: file.readline(max_bytes + 1), b"")
         for number, line in enumerate(lines, 1):
+            line = line.removeprefix(codecs.BOM_UTF8)  # Each joined file may have one.
             # In JSON Lines, a line that stops short was cut off, and does not go on.
             goes_on = unfinished and not (by_line and piece.startswith(b"{"))
             if piece and line.startswith((b"{", b"[")) and not goes_on:
@@ -165,27 +168,11 @@ def _pieces(path: Path, max_bytes: int) -> Iterator[tuple[int, bytearray]]:
     yield first, piece
 
 
-def _salvage(
-    data: bytearray, path: str, line: int, is_record: Callable[[list[Any]], bool]
-) -> list[tuple[str, Any]]:
-    """A piece of JSON Lines that holds a fault is read again, line by line."""
-    found: list[tuple[str, Any]] = []
-    try:
-        found.extend(_values(data, path, line, is_record))
-    except InputError as error:
-        several = b"\n" in data.strip()
-        if not (several and _WHOLE_LINE.search(data)) or _ITEM_LINE.search(data):
-            return [*found, (path, error)]
-        lines = enumerate(data.split(b"\n"), line)
-        return [x for n, each in lines for x in _salvage(each, path, n, is_record)]
-    return found
-
-
 def _values(
     data: bytearray, path: str, line: int, is_record: Callable[[list[Any]], bool]
 ) -> Iterator[tuple[str, Any]]:
     try:
-        text = data.decode("utf-8-sig").rstrip()
+        text = data.decode().rstrip()
     except UnicodeDecodeError as error:
         line += error.object.count(b"\n", 0, error.start)
         raise InputError(

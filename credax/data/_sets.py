@@ -11,8 +11,7 @@ from typing import Any
 import huggingface_hub
 
 from credax._core.checks import InputError, check_choice
-from credax._core.environment import cache_root
-from credax._core.files import write_whole
+from credax._core.environment import cache_root, write_whole
 from credax.data._catalogue import DATA_SETS, DataSet
 
 PREFIX = "data:"

@@ -14,8 +14,7 @@ from credax._core.checks import InputError, check_choice
 from credax.games._exact import shapley_values
 from credax.games._groups import among_groups
 from credax.games._orders import permutation_design
-from credax.games._pair_estimators import kernel_fit, stratified_mean
-from credax.games._pairs import paired_design
+from credax.games._pairs import kernel_fit, paired_design, stratified_mean
 from credax.games._plan import (
     Attribution,
     Plan,

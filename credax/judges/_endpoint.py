@@ -16,11 +16,17 @@ import numpy as np
 
 from credax._core.checks import InputError, check_fields
 from credax._core.environment import import_extra
-from credax.judges._findings import find_written, finding_format, last_object
 from credax.judges._judge import Criterion, Verdicts
 from credax.judges._language_model import LanguageModelJudge, Reply, counted
 from credax.judges._prompts import turns_of
-from credax.judges._replies import find_option, schema_format, verdict_format
+from credax.judges._replies import (
+    find_option,
+    find_written,
+    finding_format,
+    last_object,
+    schema_format,
+    verdict_format,
+)
 from credax.judges._server import ChatServer
 from credax.judges._writing import F, Form, Writing, as_bytes
 from credax.tasks import Task, turn_text

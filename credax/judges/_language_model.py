@@ -5,7 +5,11 @@ import collections
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Generator, Mapping
+import hashlib
+import json
+import sqlite3
+from collections.abc import Generator, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +18,47 @@ import numpy as np
 
 from credax._core.checks import InputError, check_fields
 from credax._core.environment import cache_root
-from credax.judges._cache import open_cache
 from credax.judges._judge import Criterion, Judge, Verdicts
 from credax.judges._prompts import turn_prompts
 from credax.tasks import Task, check_needs, name_of
 from credax.trajectory import Trajectory
 
 FAILURES = ("refused", "timed_out", "malformed", "errors")
+
+
+class VerdictCache:
+    """Each prompt's choice and token count, on disk. It holds digests, and no text."""
+
+    def __init__(self, database: sqlite3.Connection, identity: object):
+        self._database, self._identity = database, identity
+
+    def get(self, prompt: str) -> tuple[int, int] | None:
+        query = "SELECT choice, tokens FROM verdicts WHERE digest = ?"
+        return self._database.execute(query, [self._digest(prompt)]).fetchone()
+
+    def put(self, prompt: str, choice: int, tokens: int) -> None:
+        query = "INSERT OR REPLACE INTO verdicts VALUES (?, ?, ?)"
+        self._database.execute(query, [self._digest(prompt), choice, tokens])
+
+    def _digest(self, prompt: str) -> bytes:
+        text = json.dumps([self._identity, prompt], sort_keys=True)
+        return hashlib.sha256(text.encode()).digest()
+
+
+@contextlib.contextmanager
+def open_cache(folder: Path, identity: object) -> Iterator[VerdictCache]:
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "verdicts.sqlite"
+    try:
+        connection = sqlite3.connect(path, timeout=60, isolation_level=None)
+        with contextlib.closing(connection) as database:
+            database.execute(
+                "CREATE TABLE IF NOT EXISTS verdicts "
+                "(digest BLOB PRIMARY KEY, choice INTEGER, tokens INTEGER)"
+            )
+            yield VerdictCache(database, identity)
+    except sqlite3.Error as error:
+        raise InputError(f"cannot use {path}, a cache: {error}") from error
 
 
 def describe_failures(metrics: Mapping[str, Any]) -> str:

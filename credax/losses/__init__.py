@@ -1,9 +1,10 @@
 """Losses for policies and reward models, and the weights that aggregate them."""
 
-from credax.losses._aggregation import AGGREGATIONS, aggregation_weights
 from credax.losses._policy import (
+    AGGREGATIONS,
     KL_ESTIMATORS,
     RATIOS,
+    aggregation_weights,
     clipped_surrogate,
     kl_penalty,
     log_ratio,

@@ -4,7 +4,7 @@ from credax.methods._judged._abseeker import ABSeeker
 from credax.methods._judged._iapo import IAPO
 from credax.methods._judged._scribe import SCRIBE
 from credax.methods._labels import action_ids, state_ids
-from credax.methods._method import Credit, Extra, Method, needs
+from credax.methods._method import Credit, Extra, Method, has_critic_rate
 from credax.methods._outcome._copes import CoPES
 from credax.methods._outcome._group import GRPO, RLOO, DrGRPO
 from credax.methods._outcome._lca import LCA

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from credax._core.checks import InputError
 from credax._core.display import of_arrays
+from credax._core.options import option_fields
 from credax.judges import Criterion
 from credax.rollout import Policy, Probes
 from credax.tasks import Task, check_needs, name_of
@@ -136,7 +137,25 @@ class Method(abc.ABC):
                 f"{name_of(task)} invents its own (on hops, set task_options.pool_size)"
             )
 
+    @property
+    def _inner(self) -> "Method":
+        """The one that a control wraps."""
+        return self
 
-def needs(method: Method, name: str) -> bool:
-    """A true attribute such as `needs_reference` declares a need too."""
-    return name in method.needs or getattr(method, f"needs_{name}", False)
+    @property
+    def _has_critic(self) -> bool:
+        return has_critic_rate(type(self))
+
+    @property
+    def _recalls_episodes(self) -> bool:
+        """Whether it trains on those of earlier updates."""
+        return False
+
+
+def has_critic_rate(cls: type) -> bool:
+    rate = (
+        option_fields(cls).get("learning_rate")
+        if dataclasses.is_dataclass(cls)
+        else None
+    )
+    return bool(rate and rate.metadata.get("critic"))

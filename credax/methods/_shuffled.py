@@ -50,7 +50,7 @@ class Shuffled(Method):
             return self.method
         return make_method(str(self.method), self.options, "method_options.options.")
 
-    needs, needs_reference = _inners("needs"), _inners("needs_reference", False)
+    needs = _inners("needs")
     criteria, min_group_size = _inners("criteria"), _inners("min_group_size")
     on_policy, paper_loss = _inners("on_policy"), _inners("paper_loss")
     filters_pool, select = _inners("filters_pool", False), _inners("select")

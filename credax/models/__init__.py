@@ -47,8 +47,14 @@ from credax.models._parameters import (
 )
 from credax.models._rope import Rope
 from credax.models._sampling import Cache, Sample, catch_up, empty_cache, sample
-from credax.models._scoring import score, score_on, score_rows, scoring_engine
-from credax.models._step_scores import error_probs, step_features
+from credax.models._scoring import (
+    error_probs,
+    score,
+    score_on,
+    score_rows,
+    scoring_engine,
+    step_features,
+)
 from credax.models._stopping import STOPPED, StopRule
 from credax.models._transformer import Transformer, pick, scalar_head, with_score_head
 

@@ -1,4 +1,4 @@
-"""Log-probabilities of fixed targets: over a prefix tree, or row by row."""
+"""Scores of fixed tokens: their log-probabilities, or a score head's output."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,9 @@ import numpy as np
 from credax._core.checks import InputError, check_range
 from credax.models._engine._engine import Engine
 from credax.models._engine._heads import Queries
+from credax.models._features import Places, read_features
 from credax.models._transformer import Transformer, pick
-from credax.trajectory import Tokens
+from credax.trajectory import Tokens, Trajectory
 
 _SMALLEST_POOL = 4096
 
@@ -109,3 +110,14 @@ def score_rows(model: Transformer, contexts: Tokens, targets: Tokens) -> jax.Arr
     predictors = jnp.concatenate([last, hidden[:, contexts.ids.shape[1] :]], axis=1)
     log_probs = pick(model.log_probs(predictors), targets.ids)
     return jnp.where(targets.mask, log_probs, 0.0).sum(-1)
+
+
+def step_features(model: Transformer, episodes: Trajectory) -> jax.Array:
+    """The final hidden state at each action's last token, `[..., T, width]`."""
+    ends = episodes.turn_starts + episodes.to_turns(episodes.action_mask) - 1
+    return read_features(model, Places.in_turns(episodes, jnp.maximum(ends, 0)))[0]
+
+
+def error_probs(model: Transformer, episodes: Trajectory) -> jax.Array:
+    """The head's chance that each episode has gone wrong by each turn, `[..., T]`."""
+    return jax.nn.sigmoid(model.head_scores(step_features(model, episodes)))

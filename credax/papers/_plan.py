@@ -60,9 +60,7 @@ def memory_of(table: Benchmark, config: Config) -> tuple[Config, Footprint]:
         max_length=size.context,
         contexts=size.contexts,
     )
-    needs = functools.partial(
-        footprint, model=shape, spec=spec, method=method, on_host=True
-    )
+    needs = functools.partial(footprint, model=shape, spec=spec, method=method)
     config = dataclasses.replace(config, mesh=fitted_mesh(config, needs))
     return config, needs(config)
 

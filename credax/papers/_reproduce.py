@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from credax._core.checks import InputError
-from credax._core.environment import local_path
-from credax._core.files import write_whole
+from credax._core.environment import local_path, write_whole
 from credax.compare import Comparison, Grid, compare, estimate
 from credax.data import DATA_SETS, local_copy
 from credax.papers._design import Benchmark, Recipe, StandIn, Table

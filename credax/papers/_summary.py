@@ -1,11 +1,18 @@
 """From a toy's comparison to a small summary, and from that to its page."""
 
-import copy
 from typing import Any
 
 import numpy as np
 
-from credax.compare import MEASURES, Comparison, Estimate, Grid, estimate, paired
+from credax.compare import (
+    MEASURES,
+    Comparison,
+    Estimate,
+    Grid,
+    estimate,
+    paired,
+    reaching,
+)
 from credax.papers._design import Arm, Check, Claim, Recipe, Table
 from credax.training import Config, Experiment, Progress, cache_folder, first_policy
 
@@ -93,14 +100,7 @@ def _grids(table: Table, found: Comparison, checked: dict[str, Any]) -> dict[str
     watched = made.pop("watched", None)
     if not table.setting.timed:
         del made["time"]
-    # The default target is on the way there; this is where the baseline ends.
-    final = copy.copy(found)
-    ends = found.results[table.arms[0].name]["tokens"].values()
-    final.target = round(float(np.median(ends)), 3)
-    grid = final.tables()["target"]
-    made["final"] = grid._replace(
-        title=f"{grid.title}, the baseline's median at equal tokens"
-    )
+    made["final"] = _savings(table, found)
     if watched:
         titles = table.setting.watched.values()
         made["watched"] = watched._replace(header=["Method", *titles])
@@ -111,6 +111,29 @@ def _grids(table: Table, found: Comparison, checked: dict[str, Any]) -> dict[str
         ]
         made["check"] = Grid(table.check.title, ["Of", "Mean", "Samples"], rows)
     return made
+
+
+def _savings(table: Table, found: Comparison) -> Grid:
+    """What each run spent to get where the baseline ends, over the baseline's total."""
+    baseline, rows = found.results[table.arms[0].name]["updates"], []
+    target, costs = baseline.values().mean(), {"tokens": "Share of its tokens"}
+    costs |= {"seconds": "Share of its time"} if table.setting.timed else {}
+
+    def shares(arm: Arm, cost: str) -> np.ndarray:
+        curves = found.results[arm.name]["updates"].curves
+        spent = [
+            reaching([(x[cost], x["value"]) for x in run], target) for run in curves
+        ]
+        return spent / baseline.values(cost)
+
+    for arm in table.arms[1:]:
+        reached = np.isfinite(shares(arm, "tokens"))
+        cells = (
+            estimate(shares(arm, x)).text() if reached.all() else "" for x in costs
+        )
+        rows.append([arm.label, f"{reached.sum()} of {len(reached)}", *cells])
+    title = f"To reach {target:.3f}, where {table.arms[0].label} ends"
+    return Grid(title, ["Method", "Runs that reached it", *costs.values()], rows)
 
 
 def _findings(table: Table, found: Comparison) -> Grid:

@@ -6,13 +6,11 @@ from credax.rollout._coalitions import coalition_returns
 from credax.rollout._continued import Served, continued
 from credax.rollout._enumerated import Enumerated, TooLarge
 from credax.rollout._exact import Tree
-from credax.rollout._generators import Generator, generator_for
-from credax.rollout._groups import demonstrate, play
+from credax.rollout._generators import Generator, Padded, Pooled
+from credax.rollout._groups import demonstrate, episode_metrics, play
 from credax.rollout._hooks import call_hook
-from credax.rollout._metrics import episode_metrics
-from credax.rollout._policy import ActionScores, Policy, policy_of
+from credax.rollout._policy import Actions, ActionScores, Policy, policy_of
 from credax.rollout._probes import Probes
-from credax.rollout._queries import Actions
 from credax.rollout._recorded import Recorded, play_or_repeat
 
 __all__ = [

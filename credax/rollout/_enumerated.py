@@ -49,7 +49,7 @@ class Enumerated(Task):
     def __init__(self, task: Task, prompts: int, *, seed: int = 0):
         check_range("prompts", prompts, 1, MAX_EPISODES)
         self.task: Any = task
-        self.unwrapped, self._seed, self.can_fork = task, seed, task.can_fork
+        self._seed, self.can_fork = seed, task.can_fork
         self._prompts = min(prompts, task.spec.num_problems or prompts)
         if not task.jittable:
             raise _too_large(self, "it is a text task")
@@ -57,6 +57,14 @@ class Enumerated(Task):
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "task"), name)
+
+    @property
+    def _name(self) -> str:
+        return str(self.task._name)
+
+    @property
+    def _remedies(self) -> dict[str, str]:
+        return dict(self.task._remedies)
 
     @property
     def spec(self) -> Spec:

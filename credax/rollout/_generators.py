@@ -5,6 +5,7 @@ Each method also returns the number of tokens that the model ran.
 
 import collections
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -28,9 +29,8 @@ from credax.rollout._actors import Demonstrator, PolicyActor
 from credax.rollout._alternatives import listed_probs
 from credax.rollout._layout import Layout
 from credax.rollout._play import Script, Start, play_episodes
-from credax.rollout._policy import Policy
+from credax.rollout._policy import Actions, Policy
 from credax.rollout._programs import DEMONSTRATOR, Player, Written, play_programs
-from credax.rollout._queries import Actions
 from credax.tasks import Request, Task
 from credax.trajectory import Tokens, Trajectory, concatenate
 
@@ -41,6 +41,8 @@ _FEWEST_AT_ONCE, _MOST_AT_ONCE = 64, 2048  # Episodes on the host, each with a t
 T = TypeVar("T")
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
 class Padded:
     """Gives every episode a row of full length. It can be traced, so it suits toys."""
 
@@ -249,13 +251,9 @@ class Pooled(NamedTuple):
 Generator = Padded | Pooled
 
 
-def generator_for(
-    task: Task, episodes: int, *, on_host: bool = False, forks: bool = False
-) -> Generator:
-    """For about so many episodes. `on_host` asks for an engine for a token task too."""
-    if task.jittable and not on_host:
-        return Padded()
-    return Pooled.of(task, episodes, forks)
+def generator_for(task: Task, episodes: int, *, forks: bool = False) -> Generator:
+    """For about so many episodes."""
+    return Padded() if task.jittable else Pooled.of(task, episodes, forks)
 
 
 def _lists(tokens: Tokens, rows: np.ndarray) -> list[np.ndarray]:

@@ -1,4 +1,4 @@
-"""Plays a group of episodes for each problem."""
+"""Plays a group of episodes for each problem, and reports on each."""
 
 import jax
 import jax.numpy as jnp
@@ -69,3 +69,24 @@ def play_on(
 
 def in_groups(episodes: Trajectory, size: int) -> Trajectory:
     return jax.tree.map(lambda x: x.reshape(-1, size, *x.shape[1:]), episodes)
+
+
+def episode_metrics(trajectory: Trajectory) -> dict[str, jax.Array]:
+    """One number per episode for each of the task's scalar facts, and for its size."""
+    played = trajectory.turn_mask
+    facts = {
+        name: jnp.where(played, values, 0).sum(-1)
+        for name, values in trajectory.info.items()
+        if values.shape == played.shape
+    }
+    metrics = (
+        {"success": trajectory.returns}
+        | facts
+        | {
+            "reward": trajectory.returns,
+            "turns": played.sum(-1),
+            "action_tokens": trajectory.action_mask.sum((-2, -1)),
+            "truncated": trajectory.truncated,
+        }
+    )
+    return {name: values.astype(jnp.float32) for name, values in metrics.items()}

@@ -52,6 +52,7 @@ class Probes:
         judge: Judge | None = None,
         reference: Policy | None = None,
         generator: Generator | None = None,
+        in_training: bool = False,
     ):
         self.policy = policy
         self.task = task
@@ -61,7 +62,7 @@ class Probes:
         self.judge_counts: dict[str, jax.Array] = {}
         self.last_played: tuple[Trajectory | None, Policy] = None, policy
         self._judge = judge or ExactJudge()
-        self._reference = reference
+        self._reference = reference or (None if in_training else policy)
         self.generator = generator or generator_for(
             task, self.problems.size * group_size, forks=True
         )
@@ -366,10 +367,14 @@ class Probes:
         The method needs `reference`. Outside training, the current policy
         stands in. Episodes `[B, G]` where `where` is False cost nothing and score 0.
         """
+        if self._reference is None:
+            raise InputError(
+                'to call reference_log_prob, a method needs "reference" in its needs'
+            )
         wanted = jnp.broadcast_to(jnp.asarray(where, bool), trajectory.truncated.shape)
         rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (trajectory, wanted))
         scores, read = self.generator.action_log_probs(
-            self._reference or self.policy, self.task, *rows
+            self._reference, self.task, *rows
         )
         self.spend("rescore", read)
         return scores.reshape(trajectory.tokens.shape)

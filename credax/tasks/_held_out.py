@@ -1,11 +1,16 @@
-"""Tells a held-out problem from a training one, and names the set that it is of."""
+"""Tells held-out problems from training ones, and makes a task's held-out twin."""
 
 import collections
+import dataclasses
+import functools
 import unicodedata
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
 
 from credax.data import file_name
+from credax.tasks._task import Task
+
+T = TypeVar("T")
 
 
 def gist(text: str) -> str:
@@ -28,3 +33,28 @@ def set_names(
         f"{file}{'_' * bool(file)}{source or 'other'}" if counts[file] > 1 else file
         for file, source in pairs
     ]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Split(Task):
+    """In the held-out task, `_training` is the task that it was made from."""
+
+    _training: Any = dataclasses.field(default=None, metadata={"internal": True})
+
+    @functools.cached_property
+    def held_out(self) -> Self:
+        return self if self._training else dataclasses.replace(self, _training=self)
+
+
+def shared(compute: Callable[[Any], T]) -> "functools.cached_property[T]":
+    """A cached property that a held-out task takes from its training task."""
+
+    @functools.wraps(compute)
+    def get(task: Split) -> T:
+        return (
+            getattr(task._training, compute.__name__)
+            if task._training
+            else compute(task)
+        )
+
+    return functools.cached_property(get)

@@ -16,7 +16,7 @@ from credax.trajectory import Tokens, Trajectory, texts_of
 
 
 def name_of(task: Task) -> str:
-    return type(getattr(task, "unwrapped", task)).__name__
+    return task._name
 
 
 def check_needs(reader: object, task: Task, needs: Collection[str]) -> None:
@@ -24,7 +24,7 @@ def check_needs(reader: object, task: Task, needs: Collection[str]) -> None:
     facts = {need for need in needs if need.startswith("info.")}
     offered = task.provides | ({"fork"} if task.can_fork else set())
     if missing := sorted(set(needs) - facts - offered):
-        remedies = getattr(task, "_remedies", {})
+        remedies = task._remedies
         raise InputError(
             f"{reader if isinstance(reader, str) else type(reader).__name__} needs a "
             f"task with {', '.join(missing)}, which {name_of(task)} lacks"

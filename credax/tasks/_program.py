@@ -1,10 +1,13 @@
 """On the host an episode is a program. This maps between programs and steps."""
 
 import abc
+import collections
 import contextlib
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -13,10 +16,38 @@ from credax._core.checks import InputError
 from credax.models import Choices
 from credax.tasks._episode import Action, Asked, Episode, NoRoom
 from credax.tasks._generators import StartAgain
-from credax.tasks._recording import Recording
 from credax.tasks._task import Step, Task
 from credax.tasks._text import TextTask
 from credax.trajectory import Tokens, is_listed
+
+_CAPACITY = 2**16
+
+T = TypeVar("T")
+
+
+class Recording:
+    """The results of the most recently used requests. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._results = collections.OrderedDict[Hashable, Any]()
+        self._lock = threading.Lock()
+
+    def get(
+        self, requests: Sequence[Hashable], fetch: Callable[[list[Any]], Iterable[T]]
+    ) -> list[T]:
+        """Fetches the new requests together, each once."""
+        with self._lock:
+            found = {r: self._results[r] for r in requests if r in self._results}
+        if new := [r for r in dict.fromkeys(requests) if r not in found]:
+            found.update(zip(new, fetch(new), strict=True))
+        with self._lock:
+            for request, result in found.items():
+                # Another thread may have fetched it meanwhile, and its result stands.
+                found[request] = self._results.setdefault(request, result)
+                self._results.move_to_end(request)
+            while len(self._results) > _CAPACITY:
+                self._results.popitem(last=False)
+        return [found[request] for request in requests]
 
 
 class Position(NamedTuple):

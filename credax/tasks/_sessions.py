@@ -12,9 +12,9 @@ from credax._core.hashing import json_digest
 from credax.tasks._chat._format import CHARACTERS_PER_TOKEN, Chat
 from credax.tasks._chat._messages import Reply
 from credax.tasks._episode import Episode
+from credax.tasks._held_out import shared
 from credax.tasks._qa._files import QuestionFiles
 from credax.tasks._qa._types import Passage, Question
-from credax.tasks._split import shared
 from credax.tasks._task import Spec
 
 _WRITER, _READER = range(2)

@@ -10,8 +10,8 @@ from credax._core.checks import InputError
 from credax._core.hashing import json_digest
 from credax.data import as_text, read_each, read_files, read_placed
 from credax.tasks._episode import Episode
+from credax.tasks._held_out import Split, shared
 from credax.tasks._program import Program
-from credax.tasks._split import Split, shared
 from credax.tasks._task import Spec
 
 _CALCULATOR_MARK = re.compile(r"<<[^<>]*>>")

@@ -154,6 +154,25 @@ class Task(abc.ABC):
         """Shows tokens to a person."""
         return " ".join(map(self.vocabulary.__getitem__, ids))
 
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def _remedies(self) -> dict[str, str]:
+        """For each need that other options would meet, a word on how."""
+        return {}
+
+    @property
+    def _is_split_stable(self) -> bool:
+        """Whether a held-out problem stays one when the data changes."""
+        return True
+
+    @property
+    def _parts(self) -> tuple[object, ...]:
+        """Objects among its options that a user may have written."""
+        return ()
+
     def _call_on_host(self, member: str, *arguments: Any) -> Any:
         """Calls one of its methods for one episode, and gives NumPy values."""
         return jax.device_get(self._jitted(member)(*arguments))

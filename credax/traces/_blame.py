@@ -15,12 +15,20 @@ from credax.traces._examiners import (
     LocalExaminer,
     ServerExaminer,
 )
-from credax.traces._failures import check_failed, stands_as_failed
 from credax.traces._model import Model
 from credax.traces._options import Options
 from credax.traces._relays import relays
-from credax.traces._scorer import JUDGE_FAILED, Cost, Row, Scorer, Verdict, blamed
-from credax.traces._shortening import SHORTENED
+from credax.traces._scorer import (
+    JUDGE_FAILED,
+    SHORTENED,
+    Cost,
+    Row,
+    Scorer,
+    Verdict,
+    blamed,
+    check_failed,
+    stands_as_failed,
+)
 from credax.traces._targets import Unusable
 from credax.traces._transcript import Transcript
 

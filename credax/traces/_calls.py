@@ -9,8 +9,8 @@ from typing import NamedTuple
 from credax._core.hashing import json_digest
 from credax.traces._answers import succeeded
 from credax.traces._episode import Episode, Turn
-from credax.traces._failures import check_failed, check_scale
 from credax.traces._relays import without_relays
+from credax.traces._scorer import check_failed, check_scale
 from credax.traces._targets import Unusable
 
 # A call's arguments end at the last bracket before the next call.

@@ -1,6 +1,7 @@
 """Lays an episode out as tokens, in parts that a coalition keeps or drops."""
 
 import functools
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -11,8 +12,7 @@ from credax.games import Turns
 from credax.models import Tokenizer
 from credax.tasks import CHARACTERS_PER_TOKEN, answering_frame, encode_text
 from credax.traces._episode import Episode
-from credax.traces._form import BLANK, form_of
-from credax.traces._shortening import common_cap
+from credax.traces._scorer import common_cap
 from credax.traces._targets import Target, Unusable
 from credax.trajectory import Tokens
 
@@ -21,6 +21,16 @@ _LEAD_IN = "The answer is"
 
 Ids = list[int]
 Pair = tuple[np.ndarray, Ids]  # A context, and what is scored after it.
+BLANK = "..."
+_FORM = re.compile(
+    "("
+    r"\s*</?[\w|]{1,40}>\s*"  # A tag.
+    r"|(?:^|\n)[\w.-]{1,80}\((?=[{)])|[}\]]*\)(?=\n|\Z)"  # Around a call's arguments.
+    r"|[{\[]?\"\w{1,40}\": ?|, (?=\"\w{1,40}\":)"  # Their names.
+    r"|(?:^|\n)[A-Z]\w{1,20}(?: \w{1,12})?: ?(?:\w{1,40}\[)?|\](?=\n|\Z)"  # ReAct's.
+    r"|\n?```\w*\n?"
+    ")"
+)
 
 
 class TurnIds(NamedTuple):
@@ -145,3 +155,25 @@ class Tokenized:
             parts += [whole_turn, turn.speaker + form + self._gap]
         joined = Turns.of(*parts)
         return Layout(joined, turns, readings, cut_turns, kept)
+
+
+def form_of(action: str) -> str:
+    """Keeps an action's tags, labels and fences, and the names in its calls.
+
+    Examples:
+        >>> form_of('Let me look.\\nsearch({"query": "Wend", "top": 3})')
+        '...\\nsearch({"query": "...", "top": ...})'
+        >>> form_of("<think>Who (or what)?</think> <search> Wend </search>")
+        '<think>...</think> <search> ... </search>'
+        >>> form_of("Thought 1: I need its author.\\nAction 1: search[Wend]")
+        'Thought 1: ...\\nAction 1: search[...]'
+    """
+    parts = _FORM.split(action)
+    parts[::2] = map(_blank, parts[::2])
+    return "".join(parts)
+
+
+def _blank(content: str) -> str:
+    if not re.search(r"\w", content):
+        return content
+    return f'"{BLANK}"' if content[0] == content[-1] == '"' else BLANK

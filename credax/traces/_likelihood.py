@@ -14,8 +14,7 @@ from credax.traces._episode import Episode
 from credax.traces._layout import Layout, Pair, Tokenized
 from credax.traces._model import Model
 from credax.traces._options import Options
-from credax.traces._scorer import Cost, Row, Scorer, Share, Verdict
-from credax.traces._shortening import SHORTENED, TOO_LONG
+from credax.traces._scorer import SHORTENED, TOO_LONG, Cost, Row, Scorer, Share, Verdict
 from credax.traces._targets import Target, Unusable, choose_target
 
 MAX_INFLUENCE_TURNS = 64

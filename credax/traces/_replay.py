@@ -4,7 +4,9 @@ import collections
 import concurrent.futures
 import contextlib
 import itertools
+import json
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -19,12 +21,20 @@ from credax._core.code import code_digest
 from credax._core.functions import Function, call_in_time, find_function
 from credax.credit import SuccessCurve, success_curve
 from credax.traces._episode import Episode
-from credax.traces._failures import check_failed, stands_as_failed
-from credax.traces._ledger import Ledger
 from credax.traces._options import Options
+from credax.traces._output import fingerprint
 from credax.traces._relays import relays
 from credax.traces._resumer import Call, Resumer
-from credax.traces._scorer import REPLAYS_FAILED, Cost, Row, Scorer, Verdict, blamed
+from credax.traces._scorer import (
+    REPLAYS_FAILED,
+    Cost,
+    Row,
+    Scorer,
+    Verdict,
+    blamed,
+    check_failed,
+    stands_as_failed,
+)
 from credax.training import Progress
 
 NO_SINGLE_STEP, UNSURE = "no single step", "not sure; more replays may tell"
@@ -34,6 +44,54 @@ SURE = 0.99
 NOTHING_BLAMED = 0.5  # From this probability of no single step on.
 _MAX_FAILURES = 2 * ROUND  # In a row, of one episode.
 _MAX_HUNG = 2 * _MAX_FAILURES  # So that no one episode can stop the job.
+
+
+class Ledger:
+    """A last line that a kill left unfinished does not count.
+
+    Only the replays of one `agent`, where that is known, and of one `code` are read.
+
+    Attributes:
+        of_other_code: How many of its replays are left aside for their code.
+    """
+
+    def __init__(self, output: Path, code: str, agent: str):
+        self.path = output.with_name(f"{output.name}.replays")
+        self._agent = agent
+        self._code, self._lock, self.of_other_code = code, threading.Lock(), 0
+        self._rewards = collections.defaultdict[str, list[tuple[int, float]]](list)
+        stored = self.path.read_bytes() if self.path.exists() else b""
+        whole = stored[: stored.rfind(b"\n") + 1]
+        for number, line in enumerate(whole.splitlines(), 1):
+            try:
+                row = json.loads(line)
+                # A digest of an earlier, shorter kind cannot be checked.
+                if row["code"] == code or len(row["code"]) < len(code):
+                    self._rewards[row["episode"]].append((row["turn"], row["reward"]))
+                else:
+                    self.of_other_code += 1
+            except (LookupError, TypeError, ValueError):
+                raise InputError(
+                    f"{self.path} has no replay on line {number}"
+                ) from None
+        with self.path.open("ab") as file:
+            file.truncate(len(whole))
+
+    def name(self, episode: Episode) -> str:
+        """Without its task's name, which depends on the other episodes."""
+        return fingerprint(
+            [self._agent, episode.id, episode.system, episode.prompt, episode.turns]
+        )
+
+    def of(self, episode: Episode) -> list[tuple[int, float]]:
+        """The number of turns that each replay kept, with its reward."""
+        return self._rewards[self.name(episode)]
+
+    def add(self, name: str, turn: int, reward: float) -> None:
+        row = {"episode": name, "turn": turn, "reward": reward, "code": self._code}
+        with self._lock, self.path.open("a", encoding="utf-8", newline="\n") as file:
+            file.write(json.dumps(row) + "\n")
+            self._rewards[name].append((turn, reward))
 
 
 class _Threads:

@@ -8,7 +8,7 @@ from credax.judges import quote_episode, write_prompt
 from credax.methods import OFF_TRACK
 from credax.traces._episode import Episode
 from credax.traces._relays import without_relays
-from credax.traces._shortening import TOO_LONG, common_cap
+from credax.traces._scorer import TOO_LONG, common_cap
 from credax.traces._targets import Unusable
 
 OPTION_TOKENS = 16  # Of a reply, with the end of a thinking block.

@@ -10,7 +10,6 @@ from credax.methods import (
     Objective,
     check_fit,
     methods_that_fit,
-    needs,
     uses_advantages,
 )
 from credax.models import (
@@ -23,7 +22,7 @@ from credax.tasks import (
     check_needs,
 )
 from credax.training._config import Config, RolesConfig
-from credax.training._update._roles import check_roles
+from credax.training._update._state import check_roles
 
 
 def check_method(method: Method, task: Task, judge: Judge) -> None:
@@ -79,9 +78,11 @@ def check_task(config: Config, method: Method, task: Task) -> None:
 def check_update(config: Config, method: Method) -> None:
     """Refuses options that the method's kind of update would ignore."""
     name, model = config.method, config.model
-    if needs(method, "score_head") and not model.score_head:
+    if "score_head" in method.needs and not model.score_head:
         raise InputError(f"{name} trains a score head; set model.score_head")
-    if model.head_only and (config.warm_start.steps or not needs(method, "score_head")):
+    if model.head_only and (
+        config.warm_start.steps or "score_head" not in method.needs
+    ):
         raise InputError(
             "model.head_only leaves no policy to train; it needs warm_start.steps=0 "
             "and a method such as lca"
@@ -92,7 +93,7 @@ def check_update(config: Config, method: Method) -> None:
         raise InputError(
             f"{name} has a loss of its own, which loss.kl_reward_weight would not reach"
         )
-    if config.loss.kl_reward_weight and needs(method, "task_reward"):
+    if config.loss.kl_reward_weight and "task_reward" in method.needs:
         raise InputError(
             f"{name} credits the task's own reward, which loss.kl_reward_weight would "
             "not reach; use loss.kl_weight"
@@ -107,8 +108,7 @@ def check_update(config: Config, method: Method) -> None:
         )
     if config.dynamic_sampling:
         check_range("group_size for dynamic_sampling", config.group_size, 2)
-        recalls = getattr(getattr(method, "_inner", method), "buffer_size", 0)
-        if recalls or isinstance(method, Objective):
+        if method._inner._recalls_episodes or isinstance(method, Objective):
             raise InputError(
                 f"dynamic_sampling needs groups that are played afresh, but {name} "
                 "trains on recorded episodes"

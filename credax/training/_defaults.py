@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from credax._core.options import find_class
-from credax.methods import METHODS, Method, Shuffled
+from credax.methods import METHODS, Method, Shuffled, has_critic_rate
 from credax.training._config import Config, ModelConfig, OptimizerConfig
 
 
@@ -47,11 +47,6 @@ def with_critic_rate(
     if has_critic_rate(cls):
         return {"learning_rate": _rates(model).critic} | options
     return options
-
-
-def has_critic_rate(cls: type) -> bool:
-    rate = getattr(cls, "__dataclass_fields__", {}).get("learning_rate")
-    return bool(rate and rate.metadata.get("critic"))
 
 
 def _rates(model: ModelConfig) -> _Rates:

@@ -12,11 +12,10 @@ import numpy as np
 
 from credax._core.devices import replicated
 from credax._core.processes import from_all
-from credax.rollout import Policy, Probes, episode_metrics, generator_for
+from credax.rollout import Policy, Probes, episode_metrics
 from credax.tasks import FromFiles, HasKinds, Task
 from credax.training._experiment import Experiment, Stream
 from credax.training._memory import evaluated_together
-from credax.training._stages import compiled
 from credax.trajectory import Trajectory, texts_of
 
 Results = dict[str, np.ndarray]
@@ -127,14 +126,14 @@ def _evaluator(
     episodes = len(_problems(experiment, task, known, spent)[0])
     batches = -(-episodes // config.batch_size)
     size = -(-episodes // batches)
-    on_host, together = experiment.on_host, evaluated_together(experiment.config)
+    backend, together = experiment.backend, evaluated_together(experiment.config)
     method = experiment.evaluating_method
 
     def measure(
         policy: Policy, key: jax.Array, problems: jax.Array
     ) -> dict[str, jax.Array]:
         policy = dataclasses.replace(policy, temperature=config.temperature)
-        generator = generator_for(task, together, on_host=on_host, forks=config.agents)
+        generator = backend.generator(task, together, config.agents)
         probes = Probes(policy, task, problems, group_size=1, generator=generator)
         if method and (own := probes._call(method.evaluate, key, probes)):
             return own
@@ -149,7 +148,7 @@ def _evaluator(
                 metrics[f"adds/{name}"] = played.returns - without[..., role]
         return metrics
 
-    run = measure if on_host else compiled(measure, config, task, method)
+    run = backend.shared_jit(measure, config, task, method)
 
     def evaluate(policy: Policy, seeded: Experiment) -> Results:
         first, more = _problems(seeded, task, known, spent)

@@ -59,6 +59,7 @@ from credax.training._memory import (
 from credax.training._mesh import check_mesh, on_mesh
 from credax.training._model import as_run, load_model, new_shape, pretrained_shape
 from credax.training._names import JUDGES, TASKS
+from credax.training._update._backend import ENGINE, TRACED, Backend
 from credax.training._update._trainer import Trainer
 
 
@@ -155,17 +156,19 @@ class Experiment:
         self.config = dataclasses.replace(self.config, model=model)
 
     @property
-    def on_host(self) -> bool:
-        """Whether the run goes through the engine, and is not compiled whole."""
+    def backend(self) -> Backend:
         task = self.task
-        return not task.jittable or is_large(self.config, self.architecture, task.spec)
+        is_small = task.jittable and not is_large(
+            self.config, self.architecture, task.spec
+        )
+        return TRACED if is_small else ENGINE
 
     def footprint(
         self, config: Config | None = None, method: Method | None = None
     ) -> Footprint:
         """Its own; or with another mesh in the config, or another method."""
         given = config or self.config, self.architecture, self.task.spec
-        return footprint(*given, method=method or self.method, on_host=self.on_host)
+        return footprint(*given, method=method or self.method, backend=self.backend)
 
     @functools.cached_property
     def _shape(self) -> TransformerConfig:
@@ -207,7 +210,7 @@ class Experiment:
     @functools.cached_property
     def code(self) -> dict[str, str]:
         """A digest of each function and class that the user brings."""
-        method = getattr(self.method, "_inner", self.method)  # Of a control.
+        method = self.method._inner
         parts = {"the method": method, "the task": self.task, "the judge": self.judge}
         functions = (
             self.task.user_functions if isinstance(self.task, UsesFunctions) else {}
@@ -218,7 +221,8 @@ class Experiment:
     @property
     def rules(self) -> list[str]:
         """A digest of credax's own code for each method that the run uses."""
-        methods = self.method, getattr(self.method, "_inner", None), self.weigher
+        inner = self.method._inner
+        methods = self.method, None if inner is self.method else inner, self.weigher
         return [rule_digest(type(method)) for method in methods if method]
 
     @property
@@ -283,7 +287,7 @@ class Experiment:
 
     def trainer(self, before_change: Callable[[], None] = lambda: None) -> Trainer:
         parts = self.config, self.task, self.method, self.judge
-        return Trainer(*parts, on_host=self.on_host, before_change=before_change)
+        return Trainer(*parts, backend=self.backend, before_change=before_change)
 
     def key(self, stream: Stream) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.config.seed), int(stream))

@@ -22,8 +22,8 @@ from credax.models import (
 )
 from credax.tasks import Spec
 from credax.training._config import Config, MeshConfig
-from credax.training._defaults import has_critic_rate
 from credax.training._mesh import mesh_shape, possible_meshes
+from credax.training._update._backend import ENGINE, Backend
 from credax.training._update._state import keeps_reference
 
 _LARGEST_PADDED_PASS = 2e9
@@ -65,7 +65,7 @@ def footprint(
     spec: Spec,
     *,
     method: Method,
-    on_host: bool,
+    backend: Backend = ENGINE,
 ) -> Footprint:
     """For episodes of full length."""
     backward = not isinstance(method, GradientEstimate)
@@ -82,7 +82,7 @@ def footprint(
         trained = kernels + tables * (not options.freeze_embeddings)
     copies, method_bytes = (
         1 + len(config.roles.apart),
-        12 * trained * _has_critic(method),
+        12 * trained * method._inner._has_critic,
     )
     state = frozen + copies * trained * (12 if backward else 4) + method_bytes
     state += (
@@ -95,7 +95,7 @@ def footprint(
     episodes = max(rollouts, examples) * tokens * _PER_TOKEN
     # A critic's step makes its state anew, beside a gradient and an update.
     gradient = max(4 * copies * trained + method_bytes, 5 / 3 * method_bytes) / fsdp
-    if on_host:
+    if backend is ENGINE:
         pools = data * fsdp if fits_whole(model) else 1
         slots = pool_size(model, evaluated_together(config) * tokens // pools)
         sampling = float(max(slots, spec.max_length) * kv_bytes(model))
@@ -107,7 +107,7 @@ def footprint(
     else:
         sampling = max(rollouts, config.eval.batch_size) * tokens * kv_bytes(model)
         gradient += backward * _padded_bytes(config, model, spec)
-    process = 0 if on_accelerator() else _PROCESS + on_host * _ENGINE
+    process = 0 if on_accelerator() else _PROCESS + (backend is ENGINE) * _ENGINE
     return Footprint(
         state / fsdp + process, episodes, sampling, gradient, method_bytes / fsdp
     )
@@ -141,11 +141,6 @@ def check_memory(needs: Footprint) -> None:
         f"the run needs about {size / 1e9:,.0f} GB of memory on each device, but JAX "
         f"may use {available / 1e9:,.0f} GB; {remedy}"
     )
-
-
-def _has_critic(method: Method) -> bool:
-    inner = getattr(method, "_inner", method)  # Of a control.
-    return has_critic_rate(type(inner)) and getattr(inner, "has_critic", True)
 
 
 def _pack_bytes(model: TransformerConfig, spec: Spec) -> float:

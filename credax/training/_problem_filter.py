@@ -16,7 +16,7 @@ from credax.training._update._trainer import Trainer
 class PoolSelection:
     def __init__(self, trainer: Trainer, backbone: Backbone):
         self._trainer, self._backbone = trainer, backbone
-        self._ask = self._select if trainer.on_host else jax.jit(self._select)
+        self._ask = trainer.backend.jit(self._select)
 
     def apply(
         self, key: jax.Array, state: TrainState, progress: Progress

@@ -14,7 +14,7 @@ from credax._core.checks import InputError, check_range
 from credax._core.devices import split_weights
 from credax._core.environment import cache_root, local_path
 from credax._core.processes import local_copy, on_first
-from credax.methods import Credit, Method, needs
+from credax.methods import Credit, Method
 from credax.models import (
     Backbone,
     Transformer,
@@ -25,7 +25,7 @@ from credax.models import (
     with_own_copies,
     word_tokenizer,
 )
-from credax.rollout import Policy, Probes, generator_for, policy_of
+from credax.rollout import Policy, Probes, policy_of
 from credax.tasks import Task, with_tools
 from credax.training._compatibility import check_method, check_model
 from credax.training._config import Config, MeshConfig
@@ -124,7 +124,7 @@ class Run:
             check_method(self.method, self.task, experiment.judge)
         if task.jittable:
             experiment.connect()
-        on_host, together = experiment.on_host, evaluated_together(self.config)
+        backend, together = experiment.backend, evaluated_together(self.config)
 
         def explain(policy: Policy, state: Any) -> tuple[Trajectory, Credit]:
             collect_key, credit_key = jax.random.split(experiment.key(Stream.EVAL))
@@ -135,8 +135,8 @@ class Run:
                 indices,
                 group_size=self.config.group_size,
                 judge=experiment.judge,
-                generator=generator_for(
-                    task, together, on_host=on_host, forks=needs(self.method, "fork")
+                generator=backend.generator(
+                    task, together, "fork" in self.method.needs
                 ),
             )
             trajectory = probes._call(self.method.collect, collect_key, state, probes)
@@ -153,10 +153,10 @@ class Run:
             blank = init_method(experiment.key(Stream.METHOD), self.method, self.policy)
             state = with_frozen(part_of(self._method_state, blank), self._frozen)
             # It runs once, so optimising would take longer than it saves.
-            quickly = jax.jit(
+            quickly = backend.jit(
                 explain, compiler_options={"xla_backend_optimization_level": 0}
             )
-            return local_copy((explain if on_host else quickly)(self.policy, state))
+            return local_copy(quickly(self.policy, state))
 
     def export(
         self,
@@ -185,7 +185,7 @@ class Run:
                 on_first(say, backbone.model(params), self.policy)
 
     def _check_held_out(self) -> None:
-        if not self._folder or getattr(self.task, "is_split_stable", True):
+        if not self._folder or self.task._is_split_stable:
             return
         try:
             self._folder.check_fingerprints(data=self.task.fingerprint)

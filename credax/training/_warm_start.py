@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
@@ -23,12 +24,12 @@ from credax.rollout import Policy, Probes, demonstrate, policy_of
 from credax.training._config import WarmStartConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._interruption import Guard
+from credax.training._loop import Loop
 from credax.training._mesh import mesh_shape
 from credax.training._progress import Progress
 from credax.training._storage._checkpoints import Checkpoints, shapes_of
 from credax.training._storage._workdir import essentials
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner
 from credax.training._update._objectives import Metrics, imitation_loss, token_weights
 from credax.training._update._optimizer import LearnerState, Optimizer, check_progress
 from credax.trajectory import Trajectory
@@ -71,54 +72,10 @@ def warm_start(
     well.
     """
     guard = guard or Guard(experiment.config.checkpoint_minutes)
-    config, task = experiment.config.warm_start, experiment.task.for_warm_start
-    on_host, optimizer = experiment.on_host, Optimizer(config.optimizer)
-    learner = Learner(
-        task, imitation_loss, experiment.config.micro_batch_size, on_host=on_host
+    loop = _Imitation(experiment, backbone, params, guard, progress)
+    name = _cache_key(
+        experiment, backbone.frozen | params, replicated(loop.batch(1)[0])
     )
-    untrained = jax.tree.map(jnp.copy, params) if experiment.weigher else {}
-
-    def examples(key: jax.Array, problems: jax.Array) -> tuple[Batch, Metrics]:
-        # Unrestricted, like pretraining: the model learns which tokens are legal.
-        trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
-        failed = _has_failed_call(trajectory)
-        acted = trajectory.action_mask & ~failed[..., None, None]
-        kept = dataclasses.replace(trajectory, action_mask=acted)
-        weights = token_weights(kept, task.spec)
-        counts = {"failed": failed.sum(), "kept": acted.any((-2, -1)).sum()}
-        if isinstance(weigher := experiment.weigher, ImitationWeights):
-            policy = Policy(backbone.model(untrained))
-            probes = Probes(
-                policy, task, problems, group_size=1, judge=experiment.judge
-            )
-            by_turn = probes._call(
-                weigher.imitation_weights,
-                jax.random.fold_in(key, 2**31),
-                probes,
-                trajectory,
-            )
-            weights *= trajectory.to_tokens(by_turn)
-            counts |= {f"judge/{name}": x for name, x in probes.judge_counts.items()}
-        return Batch.of(trajectory, weights=weights), counts
-
-    def descend(
-        backbone: Backbone, state: LearnerState, batch: Batch
-    ) -> tuple[LearnerState, Metrics]:
-        gradients, metrics, _ = learner.gradients(backbone, state.params, batch)
-        guard.hold()
-        return optimizer.descend(state, gradients)[0], metrics
-
-    make_batch = examples if on_host else jax.jit(examples)
-    learn = descend if on_host else jax.jit(descend)
-
-    def batch(step: int) -> tuple[Batch, Metrics]:
-        inputs = experiment.inputs(Stream.WARM_START, task, step, config.batch_size)
-        demonstrations, counts = make_batch(*inputs)
-        if failures := describe_failures(counts):
-            progress.say(f"warm start, step {step}: {failures}")
-        return demonstrations, counts
-
-    name = _cache_key(experiment, backbone.frozen | params, replicated(batch(1)[0]))
     folder = cache / "warm_start" / name
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as held:
@@ -127,52 +84,128 @@ def warm_start(
             held.enter_context(filelock.FileLock(folder.with_suffix(".lock")))
 
         on_first(wait_for_other_runs)
-        store = _Store(held, folder, private)
-        state, done = optimizer.init(params), store.done
-        if done:
-            state = shapes_of(state)
-            state = store.restore(state)
-            progress.say(f"warm start: {done} of {config.steps} steps found in {store}")
-        sound, spoilt, unbroken = done, 0, 0  # Steps; demonstrations; those in a row.
-
-        def save() -> None:
-            store.save(sound, state)
-
-        def save_early() -> None:
-            save()
-            if store.done:
-                progress.say(f"stopping: the warm start's step {store.done} is saved")
-
-        with guard.saving_at_the_end(save_early):
-            for step in progress.track("warm start", done, config.steps):
-                demonstrations, counts = batch(step)
-                if failed := int(counts["failed"]) if on_host else 0:
-                    if not spoilt:
-                        guard.save(save)
-                        store.stop_sharing()
-                    spoilt, unbroken = spoilt + failed, unbroken + failed
-                if failed and not counts["kept"]:
-                    _check_tools(unbroken, step == config.steps and sound == 0)
-                    continue
-                learnt, metrics = learn(backbone, state, demonstrations)
-                guard.hold()
-                state, sound, unbroken = learnt, step, 0
-                check_progress(state, step)
-                guard.release()
-                progress.note(f"loss {metrics['loss']:.3f}")
-                is_due = guard.is_due() or step % config.checkpoint_every == 0
-                if is_due or step == config.steps:
-                    guard.save(save)
-    if spoilt:
+        loop.begin(params, _Store(held, folder, private))
+        was_restored = bool(loop.step)
+        loop.run()
+    if loop.spoilt:
         progress.say(
-            f"warm start: left out {spoilt} demonstrations in which a tool "
+            f"warm start: left out {loop.spoilt} demonstrations in which a tool "
             "failed, and so was not cached"
         )
-    if done and device_count() == 1:
+    if was_restored and device_count() == 1:
         # Orbax commits what it reads to a device. A new optimiser's state is not
         # committed, and an update from the mixture would be compiled twice.
-        return jax.device_put(jax.device_get(state.params))
-    return state.params
+        return jax.device_put(jax.device_get(loop.state.params))
+    return loop.state.params
+
+
+class _Imitation(Loop):
+    """It counts the demonstrations that were `spoilt` by a tool's failure."""
+
+    state: LearnerState
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        backbone: Backbone,
+        params: Params,
+        guard: Guard,
+        progress: Progress,
+    ):
+        super().__init__(guard, progress)
+        self._experiment, self._backbone = experiment, backbone
+        self._config, self._task = (
+            experiment.config.warm_start,
+            experiment.task.for_warm_start,
+        )
+        backend, at_once = experiment.backend, experiment.config.micro_batch_size
+        self._learner = backend.learner(self._task, imitation_loss, at_once)
+        self._optimizer = Optimizer(self._config.optimizer)
+        self._untrained = jax.tree.map(jnp.copy, params) if experiment.weigher else {}
+        self._make_batch = backend.jit(self._examples)
+        self._learn = backend.jit(self._descend)
+        self.spoilt, self._spoilt_in_a_row = 0, 0
+
+    def begin(self, params: Params, store: "_Store") -> None:
+        self._store, self.step = store, store.done
+        self.state = self._optimizer.init(params)
+        if self.step:
+            self.state = shapes_of(self.state)
+            self.state = store.restore(self.state)
+            self.progress.say(
+                f"warm start: {self.step} of {self._config.steps} steps found in "
+                f"{store}"
+            )
+
+    def batch(self, step: int) -> tuple[Batch, Metrics]:
+        given = Stream.WARM_START, self._task, step, self._config.batch_size
+        demonstrations, counts = self._make_batch(*self._experiment.inputs(*given))
+        if failures := describe_failures(counts):
+            self.progress.say(f"warm start, step {step}: {failures}")
+        return demonstrations, counts
+
+    def steps(self) -> Iterable[int]:
+        return self.progress.track("warm start", self.step, self._config.steps)
+
+    def update(self, step: int) -> tuple[LearnerState, Metrics] | None:
+        demonstrations, counts = self.batch(step)
+        if failed := int(counts["failed"]):
+            if not self.spoilt:
+                self.guard.save(self.save)
+                self._store.stop_sharing()
+            self.spoilt += failed
+            self._spoilt_in_a_row += failed
+            if not counts["kept"]:
+                has_learnt_nothing = step == self._config.steps and not self.step
+                _check_tools(self._spoilt_in_a_row, has_learnt_nothing)
+                return None
+        state, metrics = self._learn(self._backbone, self.state, demonstrations)
+        return state, jax.device_get(metrics)
+
+    def record(self, metrics: Metrics) -> None:
+        self._spoilt_in_a_row = 0
+        check_progress(self.state, self.step)  # Here, so that it is not cached.
+
+    def report(self, metrics: Metrics) -> None:
+        self.progress.note(f"loss {metrics['loss']:.3f}")
+
+    def measure(self) -> bool:
+        config = self._config
+        return self.step == config.steps or self.step % config.checkpoint_every == 0
+
+    def save(self) -> None:
+        self._store.save(self.step, self.state)
+
+    def save_early(self) -> None:
+        self.save()
+        if done := self._store.done:
+            self.progress.say(f"stopping: the warm start's step {done} is saved")
+
+    def _examples(self, key: jax.Array, problems: jax.Array) -> tuple[Batch, Metrics]:
+        task, judge = self._task, self._experiment.judge
+        # Unrestricted, like pretraining: the model learns which tokens are legal.
+        trajectory = dataclasses.replace(demonstrate(key, task, problems), legal=None)
+        failed = _has_failed_call(trajectory)
+        acted = trajectory.action_mask & ~failed[..., None, None]
+        kept = dataclasses.replace(trajectory, action_mask=acted)
+        weights = token_weights(kept, task.spec)
+        counts = {"failed": failed.sum(), "kept": acted.any((-2, -1)).sum()}
+        if isinstance(weigher := self._experiment.weigher, ImitationWeights):
+            policy = Policy(self._backbone.model(self._untrained))
+            probes = Probes(policy, task, problems, group_size=1, judge=judge)
+            given = jax.random.fold_in(key, 2**31), probes, trajectory
+            weights *= trajectory.to_tokens(
+                probes._call(weigher.imitation_weights, *given)
+            )
+            counts |= {f"judge/{name}": x for name, x in probes.judge_counts.items()}
+        return Batch.of(trajectory, weights=weights), counts
+
+    def _descend(
+        self, backbone: Backbone, state: LearnerState, batch: Batch
+    ) -> tuple[LearnerState, Metrics]:
+        gradients, metrics, _ = self._learner.gradients(backbone, state.params, batch)
+        self.guard.hold()
+        return self._optimizer.descend(state, gradients)[0], metrics
 
 
 class _Store:

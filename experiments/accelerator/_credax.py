@@ -18,6 +18,7 @@ from credax.models._hf._config import to_hf
 from credax.models._parameters import Backbone, Params, split_model
 from credax.training import Config, LossConfig, MeshConfig, ModelConfig, OptimizerConfig
 from credax.training._experiment import Experiment
+from credax.training._update._backend import ENGINE
 from credax.training._update._learner import Learner
 from experiments.accelerator._jobs import GROUP_SIZE, ROUNDS, Jobs
 from experiments.benchmarks._drill import Drill, drill_config
@@ -29,7 +30,7 @@ from experiments.benchmarks._updates import Updates
 class _Untrained(Experiment):
     """Its `pretrained` folder holds only a config."""
 
-    on_host = True  # At a CPU's size too.
+    backend = ENGINE  # At a CPU's size too.
 
     def load_model(self) -> tuple[Backbone, Params]:
         model, rank = self.random_model(), self.config.model.lora_rank

@@ -17,8 +17,8 @@ from credax.models import Transformer, TransformerConfig, save_pretrained
 from credax.models._parameters import split_model
 from credax.rollout import Policy, play
 from credax.training import EvalConfig, LossConfig, ModelConfig, train
+from credax.training._update._backend import ENGINE, TRACED, Backend
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner
 from credax.training._update._objectives import policy_loss, token_weights
 from experiments.benchmarks._drill import Drill, drill_config
 
@@ -46,7 +46,7 @@ def against_the_reference() -> dict[str, Any]:
     fused = dataclasses.replace(narrow, remat=True, fused_attention=True)
     with ThreadPoolExecutor() as pool:  # Nearly all of the time is compiling.
         shapes = _SHAPE, fused, narrow
-        exact, fast, allowed = pool.map(_errors, shapes, (True, True, False))
+        exact, fast, allowed = pool.map(_errors, shapes, (ENGINE, ENGINE, TRACED))
     allowed["sampled"] = allowed["log_probs"]
     passed = max(exact.values()) < _FLOAT32_TOLERANCE
     passed &= all(error < 2 * allowed[name] for name, error in fast.items())
@@ -54,27 +54,27 @@ def against_the_reference() -> dict[str, Any]:
     return figures | {"passed": passed}
 
 
-def _errors(shape: TransformerConfig, on_host: bool) -> dict[str, float]:
+def _errors(shape: TransformerConfig, backend: Backend) -> dict[str, float]:
     """Of log-probabilities, the mean; of the gradient, relative to its norm."""
     model, plain = (Transformer(x, rngs=nnx.Rngs(0)) for x in (shape, _SHAPE))
     key = jax.random.key(0)
-    player = Policy(model if on_host else plain)
+    player = Policy(plain if backend.is_traced else model)
     played = play(key, player, _TASK, jnp.arange(3), group_size=4)
     weights = token_weights(played, _TASK.spec)
     advantages = jax.random.normal(key, weights.shape)
     batch = Batch.of(played, advantages=advantages, weights=weights, mean=weights)
     objective = functools.partial(policy_loss, LossConfig(entropy_weight=0.1).settled())
 
-    def read(model: Transformer, on_host: bool) -> tuple[jax.Array, jax.Array]:
-        learner = Learner(_TASK, objective, on_host=on_host)
+    def read(model: Transformer, backend: Backend) -> tuple[jax.Array, jax.Array]:
+        learner = backend.learner(_TASK, objective)
 
         def both(*given: Any) -> tuple[jax.Array, jax.Array]:
             gradient = ravel_pytree(learner.gradients(*given)[0])[0]
             return learner.log_probs(*given)[0], gradient
 
-        return (both if on_host else jax.jit(both))(*split_model(model), batch)
+        return backend.jit(both)(*split_model(model), batch)
 
-    (ours, gradient), (theirs, expected) = read(model, on_host), read(plain, False)
+    (ours, gradient), (theirs, expected) = read(model, backend), read(plain, TRACED)
     acted = batch.episodes.action_mask
     errors = {
         "sampled": jnp.abs(batch.episodes.log_prob - theirs).mean(where=acted),

@@ -24,8 +24,7 @@ from absl import app, flags
 from credax._core.checks import check_choice
 from credax._core.compilation import keep_compiled_programs
 from credax._core.devices import device_bytes
-from credax._core.environment import cache_root
-from credax._core.files import write_whole
+from credax._core.environment import cache_root, write_whole
 from experiments.accelerator import _credax, _exactness, _pytorch
 from experiments.accelerator._jobs import JOBS, Jobs
 from experiments.benchmarks._race import apart

@@ -19,6 +19,7 @@ import jax
 import numpy as np
 from absl import flags
 
+from credax.models._hf._pretrained import load_tokenizer
 from experiments.benchmarks._timing import Work, spread, timed
 
 REPEATS = flags.DEFINE_integer("repeats", 3, "Timed rounds.", lower_bound=1)
@@ -99,3 +100,10 @@ def _set_up(set_up: Callable[[], Work]) -> None:
 
 def _run() -> tuple[np.ndarray, float]:
     return timed(_work)
+
+
+def prose() -> np.ndarray:
+    tokenizer = load_tokenizer(SMOL)
+    assert tokenizer is not None
+    licence = (Path(__file__).parents[2] / "LICENSE").read_text(encoding="utf-8")
+    return np.array(tokenizer.encode(" ".join(licence.split())))

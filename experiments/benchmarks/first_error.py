@@ -20,11 +20,11 @@ import credax
 from credax.cli._config import read_config_file, resolve
 from credax.losses._reward_model import POOLINGS
 from credax.models import Transformer
-from credax.models._step_scores import step_features
+from credax.models._scoring import step_features
 from credax.rollout import demonstrate
 from credax.tasks import Task
 from credax.training._experiment import Experiment
-from experiments.benchmarks._report import report
+from experiments.benchmarks._command import report
 
 FEATURES = flags.DEFINE_string("features", "runs/first_error", "A folder, to resume.")
 CHAINS = flags.DEFINE_integer("chains", 800, "The first so many are trained on.")

@@ -13,9 +13,8 @@ from pathlib import Path
 from absl import app
 
 from experiments._pages import DOCS
-from experiments.benchmarks._command import CONFIGS
+from experiments.benchmarks._command import CONFIGS, report
 from experiments.benchmarks._race import REPEATS, setting
-from experiments.benchmarks._report import report
 from experiments.benchmarks._timing import spread
 
 _GRAPH = """
@@ -29,7 +28,8 @@ _SHAPLEY = "import credax; credax.shapley(lambda x: x.sum() ** 2, {}).values.tol
 _CHECKPOINT = """
 import pathlib, tempfile, jax
 from credax.training import Checkpoints
-state = [jax.random.normal(jax.random.key(n), (1000, 2500)) for n in range({})]
+noise = jax.random.normal(jax.random.key(0), (1000, 2500))
+state = [noise + n for n in range({})]
 with tempfile.TemporaryDirectory() as x, Checkpoints(pathlib.Path(x)) as checkpoints:
     checkpoints.save(0, state)
 """

@@ -17,8 +17,7 @@ from cpu_setting import data_files
 from credax._core.environment import cache_root
 from credax._core.hashing import json_digest
 from credax.data._records import read_each
-from credax.tasks._qa._corpus import as_passage
-from credax.tasks._qa._retrieval import BM25
+from credax.tasks._qa._retrieval import BM25, as_passage
 from credax.tasks._qa._types import tidy
 
 TOP_K = 2

@@ -10,15 +10,20 @@ from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
 
 # A paper's toy is among them once it has been run.
 _PAPERS = (x for recipe in RECIPES.values() for x in recipe.toys)
+_LEADERBOARDS = (
+    *_puzzles.TABLES,
+    *_text.TABLES,
+    LEADERBOARD,
+    *_long.TABLES,
+    TEAM_LEADERBOARD,
+)
+WITH_CURVES = {table.name for table in _LEADERBOARDS}
 TABLES = {
     table.name: table
     for table in (
-        *_puzzles.TABLES,
-        *_text.TABLES,
-        LEADERBOARD,
-        *_long.TABLES,
+        *_LEADERBOARDS,
+        *_puzzles.HORIZONS.values(),
         _shapley.TABLE,
-        TEAM_LEADERBOARD,
         *(table for table in _PAPERS if summary_file(table.name).exists()),
     )
 }

@@ -8,17 +8,15 @@ Finished runs are never repeated: to repeat them, choose a new `--output`.
 """
 
 import dataclasses
-import io
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import jax
-import PIL.Image
 from absl import app, flags, logging
 
-from credax._core.files import write_whole
+from credax._core.environment import write_whole
 from credax.audit import audit
 from credax.compare import Comparison
 from credax.papers._design import Arm, Audit, Table
@@ -28,7 +26,7 @@ from experiments import _store
 from experiments._compiling import compile_quickly
 from experiments._pages import DOCS, RESULTS
 from experiments.benchmarks._command import commit
-from experiments.tables import _report, named
+from experiments.tables import WITH_CURVES, _report, named
 
 QUICK = flags.DEFINE_bool(
     "quick",
@@ -122,15 +120,16 @@ def save(
     command = {"command": f"python -m experiments.tables {table.name}"}
     path = _report.summary_file(table.name, results)
     _store.write(path, command | more | summarise(table, found, checked))
-    # With a palette it takes a fifth of the room.
-    picture = PIL.Image.open(io.BytesIO(found.picture())).convert("RGB").reduce(2)
-    picture.quantize(128).save(path.with_suffix(".png"), optimize=True)
+    if table.name in WITH_CURVES:
+        _report.save_picture(found.picture(), path.with_suffix(".png"))
 
 
 def write_page(table: Table, results: Path, pages: Path) -> Path:
     path = _report.summary_file(table.name, results)
     link = Path(os.path.relpath(path.with_suffix(".png"), pages)).as_posix()
-    text = _report.full_page(table, _store.read(path), link)
+    text = _report.full_page(
+        table, _store.read(path), link * (table.name in WITH_CURVES)
+    )
     write_whole(page := pages / f"{table.name}.md", text)
     return page
 

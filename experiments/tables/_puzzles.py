@@ -67,9 +67,9 @@ def tuned(*names: str) -> tuple[Arm, ...]:
 
 
 def _variant(name: str, changes: dict[str, Any], **setting: Any) -> Setting:
-    shorter = {"seeds": (0, 1, 2), "timed": False, "watched": _TURNS} | setting
+    fewer: Any = {"seeds": (0, 1, 2), "timed": False, "watched": _TURNS} | setting
     return dataclasses.replace(
-        SOKOBAN, name=name, config=changed(_CONFIG, changes), **shorter
+        SOKOBAN, name=name, config=changed(_CONFIG, changes), **fewer
     )
 
 
@@ -115,7 +115,6 @@ TABLES = (
             "Each run had one core to itself, with other work on the other.",
         ),
     ),
-    *HORIZONS.values(),
     Table(
         name="frozen_lake",
         title="Leaderboard on FrozenLake",

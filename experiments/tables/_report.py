@@ -1,9 +1,11 @@
 """A table's page, from its stored summary."""
 
+import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL.Image
 import scipy.stats
 
 from credax.audit import COLUMNS, cells
@@ -20,8 +22,14 @@ def summary_file(name: str, results: Path = RESULTS) -> Path:
     return results / "tables" / f"{name}.json"
 
 
+def save_picture(content: bytes, path: Path) -> None:
+    """At half size and with a palette, it takes a fifth of the room."""
+    picture = PIL.Image.open(io.BytesIO(content)).convert("RGB").reduce(2)
+    picture.quantize(128).save(path, optimize=True)
+
+
 def full_page(table: Table, summary: Summary, curves: str) -> str:
-    """`curves` is the picture's path from the page."""
+    """`curves` is the picture's path from the page, or empty."""
     recipes = (x for x in RECIPES.values() for y in x.toys if y.name == table.name)
     body, audits = page(table, summary, next(recipes, None)), {}
     if audit := summary.get("audit"):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from credax._core.files import write_whole
+from credax._core.environment import write_whole
 from credax.cli._config import read_config_file, resolve
 from credax.papers._design import Setting, Table
 from credax.papers._toys import DIFFERENCE, GIGPO, GRPO, IGPO, LAPO, TALLY

@@ -7,7 +7,7 @@ import pytest
 import scipy.stats
 from markdown_it import MarkdownIt
 
-from credax._core.stopwatch import Stopwatch
+from credax._core.compilation import Stopwatch
 from credax.compare import Grid, estimate, paired
 from credax.compare._statistics import has_collapsed, reaching
 

@@ -13,9 +13,8 @@ from credax._core.devices import AXES
 from credax.models import TransformerConfig
 from experiments import results_page
 from experiments._pages import RESULTS
-from experiments.benchmarks._flop import needed_flop
 from experiments.benchmarks._memory import device_bytes
-from experiments.benchmarks._profile import Kernel, Profile
+from experiments.benchmarks._profile import Kernel, Profile, needed_flop
 from tests.support import ROOT
 
 SHAPE = TransformerConfig(

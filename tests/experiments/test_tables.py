@@ -7,7 +7,7 @@ from credax.papers._summary import finding
 from credax.training import Experiment, changed
 from experiments import _store, results_page
 from experiments._pages import DOCS, RESULTS
-from experiments.tables import TABLES, pilot
+from experiments.tables import TABLES, WITH_CURVES, pilot
 from experiments.tables.__main__ import run, shrunk
 from experiments.tables._report import full_page, summary_file
 from tests.support import data_folder
@@ -20,7 +20,7 @@ def test_the_committed_pages_are_what_the_summaries_give(table):
     summary = _store.read(summary_file(table.name))
     page = (DOCS / "tables" / f"{table.name}.md").read_text(encoding="utf-8")
     link = f"../../experiments/results/tables/{table.name}.png"
-    assert page == full_page(table, summary, link)
+    assert page == full_page(table, summary, link * (table.name in WITH_CURVES))
     for arm, measure in itertools.product(table.arms, ("updates", "tokens")):
         values = summary["values"][arm.name][measure]
         assert len(values) == len(table.setting.seeds)
@@ -66,7 +66,7 @@ def test_quick_tables_are_written_apart_from_the_real_ones(tmp_path, monkeypatch
     folder = tmp_path / "runs/quick-tables"
     for name in names:
         assert "these figures mean nothing" in (folder / f"{name}.md").read_text()
-        assert (folder / f"tables/{name}.png").read_bytes().startswith(b"\x89PNG")
+    assert (folder / "tables/leaderboard.png").read_bytes().startswith(b"\x89PNG")
     arms = (folder / "comparisons/hops/runs").glob("*/inputs.json")
     assert sorted(path.parent.name[:-9] for path in arms) == sorted(
         {arm.name for name in names for arm in shrunk(TABLES[name]).arms}

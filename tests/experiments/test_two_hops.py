@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from credax.tasks._qa._corpus import read_corpus
 from credax.tasks._qa._questions import read_questions
+from credax.tasks._qa._retrieval import read_corpus
 from tests.support import ROOT, data_folder
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from credax import methods
-from credax.methods._outcome import _solvers
+from credax.methods._outcome import _pool_filters
 from credax.rollout import Policy, Probes
 from credax.tasks import Hops
 from tests.methods.support import (
@@ -107,7 +107,9 @@ def test_the_filters_drop_what_is_too_easy(episodes, cls, knows_all, wins, kept)
 
 def test_the_reader_sees_the_prompt_the_evidence_and_the_lead_in(episodes):
     probes = Probes(POLICY, TASK, jnp.arange(6), group_size=1)
-    chances = jax.jit(lambda e: _solvers.chance_given_evidence(probes, e))(episodes)
+    chances = jax.jit(lambda e: _pool_filters.chance_given_evidence(probes, e))(
+        episodes
+    )
     start = TASK.reset(episodes.reset_key[0, 0], 0)
     gold = TASK.gold(start.state)
     parts = start.observation, TASK.evidence(start.state), gold.lead_in

@@ -1,5 +1,6 @@
 import dataclasses
 
+import jax
 import numpy as np
 import pytest
 
@@ -9,14 +10,16 @@ from credax.methods import (
     Shuffled,
     TurnRLOO,
 )
+from credax.models import split_model
 from credax.tasks import Hops
+from credax.training import Trainer
 from credax.training._update._state import keeps_reference
 from tests.methods.support import (
     close,
     listed_credit,
     listed_episodes,
 )
-from tests.support import Relay, small_config, small_qa
+from tests.support import SMALL_HOPS, Relay, small_config, small_qa, tiny_model
 
 
 def test_shuffling_moves_credit_only_among_an_episodes_own_turns():
@@ -63,10 +66,24 @@ def test_one_declaration_covers_the_task_its_facts_and_the_trainer():
     with pytest.raises(ValueError, match="info to have novel, which Hops's lacks"):
         Declared(("info.novel",)).check(Hops())
     config = small_config(loss={"kl_weight": 0})
-    flagged = type("Flagged", (methods.GRPO,), {"needs_reference": True})()
-    for method in (Declared(("reference",)), flagged, Shuffled(method=flagged)):
+    for method in (own := Declared(("reference",)), Shuffled(method=own)):
         assert keeps_reference(config, method)
     assert not keeps_reference(config, Declared())
+
+
+def test_an_undeclared_reference_is_refused_in_training():
+    class Curious(methods.GRPO):
+        def credit(self, key, state, probes, trajectory):
+            probes.reference_log_prob(trajectory)
+
+    trainer = Trainer(small_config(loss={"kl_weight": 0}), SMALL_HOPS, Curious())
+    key, (backbone, params) = (
+        jax.random.key(0),
+        split_model(tiny_model(SMALL_HOPS.spec.vocab_size)),
+    )
+    state = trainer.init(key, backbone, params)
+    with pytest.raises(ValueError, match='needs "reference" in its needs'):
+        trainer.gather(key, backbone, state, jax.numpy.arange(2))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from credax._core.checks import InputError
 from credax.data import DATA_SETS, fetch
 from credax.tasks import QA, MathTeam, Solutions, read_questions
-from credax.tasks._qa import _corpus
+from credax.tasks._qa import _retrieval
 from credax.tasks._teams import _math
 from tests.papers.support import SEVEN
 from tests.support import write_lines
@@ -50,9 +50,9 @@ def test_solutions_are_read_in_their_sources_layout(sources, tokenizer):
 
 
 def test_a_named_corpus_has_its_size_checked(sources, monkeypatch):
-    monkeypatch.setattr(_corpus, "_MAX_BYTES", 1)
+    monkeypatch.setattr(_retrieval, "_MAX_BYTES", 1)
     with pytest.raises(InputError, match="indexed in memory"):
-        _corpus.read_corpus("data:2wiki_dev")
+        _retrieval.read_corpus("data:2wiki_dev")
 
 
 @pytest.mark.parametrize("name", ["qampari_dev", "fanoutqa_dev"])

@@ -18,7 +18,7 @@ from credax.models import split_model
 from credax.rollout import Policy, Probes, demonstrate, play
 from credax.tasks import Env, Spec, Step, TextTask
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner
+from credax.training._update._learner import PackedLearner
 from credax.training._update._objectives import imitation_loss
 from tests.support import prefixes, tiny_model
 from tests.tasks.env.support import MOVES, Corridor
@@ -183,7 +183,7 @@ def test_each_distinct_context_runs_once_in_sampling_and_in_the_gradient(
     assert probes.tokens["play"] == sampled  # Every choice has been seen.
 
     batch = Batch.of(played, weights=1.0 * played.action_mask)
-    learner = Learner(task, imitation_loss, on_host=True)
+    learner = PackedLearner(task, imitation_loss)
     learnt = learner.gradients(*split_model(policy.model), batch)[2]
     rows = zip(
         *(np.reshape(x, (-1, 32)) for x in (played.tokens, played.token_mask)),

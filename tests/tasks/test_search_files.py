@@ -9,7 +9,7 @@ import pytest
 
 from credax.rollout import Policy, Probes, demonstrate
 from credax.tasks import Passage, read_questions, turn_text
-from credax.tasks._qa import _corpus, _retrieval
+from credax.tasks._qa import _retrieval
 from tests.support import small_qa, stand_in, tiny_model, write_lines
 
 OPEN = {
@@ -83,7 +83,7 @@ def test_a_corpus_is_searched_in_place_of_the_paragraphs(
     tokenizer, tmp_path, monkeypatch
 ):
     file = write_lines(tmp_path / "corpus.jsonl", CORPUS)
-    assert _corpus.read_corpus(file) == [
+    assert _retrieval.read_corpus(file) == [
         Passage("Harbour Lamp", "A lighthouse. It is white."),
         Passage("Kestrel Quay", "A town."),
         Passage("", "Owls have no title."),
@@ -94,7 +94,7 @@ def test_a_corpus_is_searched_in_place_of_the_paragraphs(
     assert episode.info["found_gold"].tolist() == [True, True, False]
     assert task.fingerprint != small_qa(tokenizer).fingerprint
 
-    monkeypatch.setattr(_corpus, "_MAX_BYTES", 10)
+    monkeypatch.setattr(_retrieval, "_MAX_BYTES", 10)
     with pytest.raises(ValueError, match="serve it, and set retriever_url"):
         small_qa(tokenizer, corpus_files=(file,))
 

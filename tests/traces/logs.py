@@ -4,7 +4,7 @@ import json
 
 from tests.support import FIXTURES
 
-LOGS, STORED = FIXTURES / "logs", FIXTURES.parent / "stored" / "attribute1"
+LOGS = FIXTURES / "logs"
 QUESTION = "Which river runs through Tarn?"
 QUERY, RESULT, REPLY = {"query": "Tarn"}, "Tarn lies on the Wend.", "It is the Wend."
 CALL = 'search({"query": "Tarn"})'

@@ -13,7 +13,7 @@ from credax.models import load_pretrained, save_pretrained
 from credax.tasks import answering_frame, encode_text
 from credax.traces import _model, attribute, estimate
 from credax.traces._readers import _files
-from credax.traces._shortening import common_cap
+from credax.traces._scorer import common_cap
 from credax.training import train
 from tests.support import (
     QA_OPTIONS,
@@ -27,7 +27,6 @@ from tests.traces.logs import (
     LOGS,
     QUESTION,
     RESULT,
-    STORED,
     TEAM,
     openai,
     searches,
@@ -288,10 +287,17 @@ def test_a_rerun_notices_other_weights(run, tokenizer, tmp_path):
         run([RECORD], model=str(folder), output=output)
 
 
-def test_an_output_of_format_1_carries_on(run, tiny_checkpoint, tmp_path):
-    stored = (STORED / "loo.jsonl").read_text().replace("MODEL", tiny_checkpoint)
+def test_an_output_of_format_1_carries_on(format_1, run, tiny_checkpoint, tmp_path):
+    stored = (
+        (format_1 / "attribute1/loo.jsonl")
+        .read_text()
+        .replace("MODEL", tiny_checkpoint)
+    )
     (output := tmp_path / "out.jsonl").write_text(stored)
-    logs, old = STORED / "logs.jsonl", list(map(json.loads, stored.splitlines()))
+    logs, old = (
+        format_1 / "attribute1/logs.jsonl",
+        list(map(json.loads, stored.splitlines())),
+    )
     rows = run(logs, output=output, max_tokens=400)
 
     # Of the last three, one stated its answer, one was cut, and one lost its gold.

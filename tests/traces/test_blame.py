@@ -11,7 +11,7 @@ from credax.tasks import encode_chat, encode_text
 from credax.traces import attribute, estimate, read_episodes
 from credax.traces._relays import relays
 from tests.support import completion, slow_score, stand_in, write_lines
-from tests.traces.logs import LOGS, STORED, TEAM, openai, searches
+from tests.traces.logs import LOGS, TEAM, openai, searches
 
 
 @pytest.fixture(autouse=True)
@@ -139,10 +139,12 @@ def test_an_episode_whose_verdict_failed_is_not_done(tmp_path, capsys):
     assert "already scored: 1" in capsys.readouterr().err
 
 
-def test_a_failed_verdict_that_format_1_stored_is_asked_again(tmp_path):
-    output = shutil.copy(STORED / "blame.jsonl", tmp_path)
+def test_a_failed_verdict_that_format_1_stored_is_asked_again(format_1, tmp_path):
+    output = shutil.copy(format_1 / "attribute1/blame.jsonl", tmp_path)
     with stand_in(judge_of(0, lambda prompt: True)) as server:
-        rows = list(blame(STORED / "logs.jsonl", server, output=output, limit=3))
+        rows = list(
+            blame(format_1 / "attribute1/logs.jsonl", server, output=output, limit=3)
+        )
     assert all("Fog." in prompt_of(body) for body in server.requests[1:])
     assert [row.get("blame", {}).get("index") for row in rows] == [None, 0, 2]
     assert not rows[1]["flags"] and "reason" not in rows[2]["blame"]

@@ -32,7 +32,7 @@ from credax.training import MeshConfig, load_run, train
 from credax.training._experiment import Experiment, Stream
 from credax.training._mesh import on_mesh
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner
+from credax.training._update._learner import PackedLearner
 from credax.training._update._objectives import imitation_loss, token_weights
 from credax.training._update._trainer import Trainer
 from tests.support import SMALL_HOPS, slow_score, small_config, tiny_model
@@ -176,7 +176,7 @@ def test_gradients_are_reduced_once_however_many_packs_there_are(programs, monke
     backbone, params = split_model(tiny_model(SMALL_HOPS.spec.vocab_size, num_layers=1))
     played = demonstrate(jax.random.key(0), SMALL_HOPS, np.arange(96))
     batch = Batch.of(played, weights=token_weights(played, SMALL_HOPS.spec))
-    learner = Learner(SMALL_HOPS, imitation_loss, micro_batch_size=1, on_host=True)
+    learner = PackedLearner(SMALL_HOPS, imitation_loss, micro_batch_size=1)
     expected = learner.gradients(backbone, params, batch)[0]
     alone = programs.flops.popitem()[1]
     with on_mesh(WHOLE):

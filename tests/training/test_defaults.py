@@ -9,8 +9,8 @@ from credax._core.checks import InputError
 from credax.models import load_pretrained, save_pretrained
 from credax.training import ModelConfig, _model, load_run, train
 from credax.training._experiment import Experiment
-from credax.training._loop import _Loop
 from credax.training._storage._migration import earlier_defaults, migrated
+from credax.training._train import _Training
 from tests.support import QA_OPTIONS, small_config
 
 
@@ -61,7 +61,7 @@ def test_a_run_keeps_its_dtype_on_another_device(
 def test_an_evaluation_that_fails_loses_no_update(
     tiny_checkpoint, tmp_path, monkeypatch
 ):
-    config, evaluate = text_config(tiny_checkpoint), _Loop._evaluate
+    config, evaluate = text_config(tiny_checkpoint), _Training._evaluate
     whole = train(config, tmp_path / "whole", quiet=True)
 
     def fails_once_trained(loop, *given):
@@ -73,7 +73,7 @@ def test_an_evaluation_that_fails_loses_no_update(
         monkeypatch.context() as patch,
         pytest.raises(ValueError, match="the server is down"),
     ):
-        patch.setattr(_Loop, "_evaluate", fails_once_trained)
+        patch.setattr(_Training, "_evaluate", fails_once_trained)
         train(config, tmp_path / "parts", quiet=True)
     assert load_run(tmp_path / "parts").step == 1
     resumed = train(config, tmp_path / "parts", quiet=True)

@@ -8,6 +8,7 @@ import pytest
 
 from credax.cli import main
 from credax.training import _evaluation, load_run, means, train, untrained_run
+from credax.training._update._backend import Backend
 from tests.support import QA_OPTIONS, small_config, write_lines
 
 HOPS = {"max_hops": 1, "min_hops": 1, "max_searches": 1, "num_entities": 3}
@@ -27,7 +28,7 @@ def played(monkeypatch):
     monkeypatch.setattr(_evaluation.Probes, "play", lambda x, key: x.problems)
     monkeypatch.setattr(_evaluation, "episode_metrics", metrics)
     monkeypatch.setattr(_evaluation, "starts_of", lambda *_: [])
-    monkeypatch.setattr(_evaluation, "compiled", lambda function, *_: function)
+    monkeypatch.setattr(Backend, "shared_jit", lambda _, function, *__: function)
     return problems
 
 

@@ -13,10 +13,11 @@ import transformers
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from credax.methods import GRPO
-from credax.training import _stages, load_run, train
+from credax.training import load_run, train
 from credax.training._experiment import Experiment
 from credax.training._storage._checkpoints import Checkpoints
 from credax.training._storage._workdir import Workdir, default_workdir
+from credax.training._update import _backend
 from tests.support import FIXTURES, QA_OPTIONS, small_config
 
 pytestmark = pytest.mark.slow
@@ -138,8 +139,8 @@ def test_a_damaged_checkpoint_is_named(copy):
         load_run(copy)
 
 
-def test_a_work_folder_of_format_1_opens_and_carries_on(tmp_path):
-    folder = shutil.copytree(FIXTURES.parent / "stored" / "format1", tmp_path / "run")
+def test_a_work_folder_of_format_1_opens_and_carries_on(format_1, tmp_path):
+    folder = shutil.copytree(format_1 / "format1", tmp_path / "run")
     run = load_run(folder)
     tokens, expected = json.loads((folder / "logits.json").read_text())
     np.testing.assert_allclose(
@@ -150,10 +151,10 @@ def test_a_work_folder_of_format_1_opens_and_carries_on(tmp_path):
 
 
 def test_a_default_folder_is_found_again_after_options_were_added(
-    tmp_path, monkeypatch
+    format_1, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    stored = Workdir(FIXTURES.parent / "stored" / "format1")
+    stored = Workdir(format_1 / "format1")
     config = stored.read_config()
     older = Path(f"runs/hops-{config.method}-seed{config.seed}-abcdef")
     shutil.copytree(stored.path, older)
@@ -184,7 +185,7 @@ def test_the_warm_start_is_shared_between_methods_but_not_configs(
 def test_a_stored_warm_start_gives_the_same_run_and_compiles_one_update(
     finished, tmp_path, caplog
 ):
-    _stages._slot.cache_clear()  # Or it would compile nothing.
+    _backend._slot.cache_clear()  # Or it would compile nothing.
     with jax.log_compiles():
         again = train(small_config(), tmp_path, quiet=True)
     for stage in ("collect", "assign", "_learn"):

@@ -16,8 +16,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from credax.cli import main
 from credax.training import load_run, train
-from credax.training._loop import _Loop
 from credax.training._storage._checkpoints import Checkpoints
+from credax.training._train import _Training
 from credax.training._update._optimizer import Optimizer
 from credax.training._update._trainer import Trainer
 from tests.support import SMALL_RUN, small_config
@@ -102,8 +102,8 @@ def test_a_full_disk_is_one_line(command, monkeypatch, capsys):
     full = types.SimpleNamespace(free=10)
     on_call(
         monkeypatch,
-        _Loop,
-        "advance",
+        _Training,
+        "update",
         1,
         lambda: monkeypatch.setattr(shutil, "disk_usage", lambda _: full),
     )

@@ -19,8 +19,9 @@ from credax.rollout._policy import policy_of
 from credax.tasks import Hops
 from credax.training import LossConfig
 from credax.training._experiment import Experiment
+from credax.training._update._backend import ENGINE, TRACED
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner
+from credax.training._update._learner import Learner, PackedLearner
 from credax.training._update._objectives import contributing, policy_loss, token_weights
 from credax.training._update._trainer import Trainer
 from tests.support import (
@@ -75,14 +76,13 @@ def compare_with_padded(name, seeds=range(2)):
         functools.partial(policy_loss, loss),
     )
     packed, padded = (
-        Learner(
+        x(
             task,
             objective,
             temperature=0.8,
-            on_host=x,
             long_ratio=loss.ratio == "sequence",
         )
-        for x in (True, False)
+        for x in (PackedLearner, Learner)
     )
     for seed in seeds:
         episodes = played_with_forks(policy, task, Pooled.of(task, 12), seed)
@@ -165,9 +165,9 @@ class Imitates(FirstGroup):
         return demonstrate(key, probes.task, probes.problems, group_size=4)
 
 
-def update(method, on_host=True, rank=0, dtype="float32", **changes):
+def update(method, backend=ENGINE, rank=0, dtype="float32", **changes):
     config = small_config(**({"loss": {"kl_weight": 0}} | changes))
-    trainer = Trainer(config, SMALL_HOPS, method, on_host=on_host)
+    trainer = Trainer(config, SMALL_HOPS, method, backend=backend)
     backbone, params = model_for(SMALL_HOPS, rank, dtype=dtype)
     state = trainer.init(KEY, backbone, params)
     played = trainer.collect(KEY, backbone, state, jnp.arange(4)).trajectory
@@ -182,7 +182,7 @@ def update(method, on_host=True, rank=0, dtype="float32", **changes):
 )
 def test_an_update_on_the_host_equals_the_compiled_one(method, changes):
     (ours, metrics, _), (theirs, expected, _) = (
-        update(method, on_host, **changes) for on_host in (True, False)
+        update(method, backend, **changes) for backend in (ENGINE, TRACED)
     )
     # The moments are the gradients; a first step is only the sign of those.
     moments = [
@@ -229,5 +229,5 @@ def test_episodes_that_a_method_collects_keep_their_own_ratio():
 
 
 def test_a_token_task_goes_through_the_engine_once_its_batch_is_large():
-    assert not Experiment(small_config()).on_host
-    assert Experiment(small_config(batch_size=100_000)).on_host
+    assert Experiment(small_config()).backend is TRACED
+    assert Experiment(small_config(batch_size=100_000)).backend is ENGINE

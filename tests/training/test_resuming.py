@@ -8,7 +8,7 @@ import pytest
 
 from credax._core.code import code_digest
 from credax.training import load_run, train
-from tests.support import FIXTURES, small_config, write_lines
+from tests.support import small_config, write_lines
 from tests.tasks.tools.support import APPENDS, add, calls, says, says_answer
 
 
@@ -123,10 +123,12 @@ def test_a_run_of_format_1_keeps_its_split_and_its_rates(config, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_of_format_1_keeps_its_loss_in_its_default_folder(tmp_path, monkeypatch):
+def test_a_run_of_format_1_keeps_its_loss_in_its_default_folder(
+    format_1, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     folder = tmp_path / "runs" / "hops-dr_grpo-seed0-abcdef"
-    shutil.copytree(FIXTURES.parent / "stored" / "format1", folder)
+    shutil.copytree(format_1 / "format1", folder)
     stored = json.loads((folder / "config.json").read_text())
     stored |= {"method": "dr_grpo", "method_options": {}}
     (folder / "config.json").write_text(json.dumps(stored))

@@ -14,7 +14,7 @@ from credax.tasks import Hops
 from credax.training import LossConfig, OptimizerConfig
 from credax.training._experiment import Experiment, Stream
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner
+from credax.training._update._learner import Learner, PackedLearner
 from credax.training._update._objectives import (
     imitation_loss,
     policy_loss,
@@ -112,11 +112,11 @@ def test_host_micro_batches_shed_padding_without_changing_the_gradient(tokenizer
         return policy.score_actions(episodes)
 
     padded, trimmed, packed = (
-        Learner(task, imitation_loss, **options).gradients(backbone, params, batch)[:2]
-        for options in (
-            {},
-            {"micro_batch_size": 1, "on_host": True, "read": read},
-            {"micro_batch_size": 1, "on_host": True},
+        learner.gradients(backbone, params, batch)[:2]
+        for learner in (
+            Learner(task, imitation_loss),
+            PackedLearner(task, imitation_loss, micro_batch_size=1, read=read),
+            PackedLearner(task, imitation_loss, micro_batch_size=1),
         )
     )
     chex.assert_trees_all_close(padded, trimmed, packed, atol=1e-5)

@@ -18,13 +18,14 @@ from credax.training import (
     Config,
     Experiment,
     Run,
-    _loop,
+    _train,
     load_run,
     make_evaluator,
     means,
     train,
 )
 from credax.training._advice import Advisor
+from credax.training._update._backend import ENGINE, TRACED
 from tests.support import FIXTURES, QA_OPTIONS, SMALL_RUN, read_groups, small_config
 
 COLD = {"method": "grpo", "warm_start": {"steps": 0}}
@@ -45,7 +46,7 @@ def scripted(monkeypatch):
         weights[loop.step] = np.array(params["norm/weight"])
         return {"eval/success": successes[loop.step]}
 
-    monkeypatch.setattr(_loop._Loop, "_evaluate", evaluate)
+    monkeypatch.setattr(_train._Training, "_evaluate", evaluate)
     return weights
 
 
@@ -150,10 +151,12 @@ def test_the_console_says_when_nothing_can_be_learnt(tiny_checkpoint, tmp_path, 
     assert "tied in 100%" in said and "replies were cut off" in said
 
 
-@pytest.mark.parametrize("on_host", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_a_mini_batch_is_a_step_on_its_own_problems(on_host, monkeypatch):
+@pytest.mark.parametrize(
+    "backend", [TRACED, pytest.param(ENGINE, marks=pytest.mark.slow)]
+)
+def test_a_mini_batch_is_a_step_on_its_own_problems(backend, monkeypatch):
     """With a rate of 0 the weights stay, so each part is as a batch of its own."""
-    monkeypatch.setattr(Experiment, "on_host", on_host)
+    monkeypatch.setattr(Experiment, "backend", backend)
     key, still = jax.random.key(0), {"optimizer": {"learning_rate": 0.0}}
 
     def parts(**changes):

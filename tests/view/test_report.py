@@ -19,7 +19,6 @@ from credax.training._storage._episodes import save_group
 from credax.view import _groups, report
 from tests.methods.test_lookahead import Copied, Ladder
 from tests.support import (
-    ROOT,
     read_groups,
     skip_outside_ci,
     small_config,
@@ -58,12 +57,10 @@ def opened(browser):
 
 
 @pytest.fixture
-def folder(tmp_path):
+def folder(format_1, tmp_path):
     """A run of an old release, without its checkpoint."""
     without = shutil.ignore_patterns("checkpoints")
-    return shutil.copytree(
-        ROOT / "tests/stored/format1", tmp_path / "r", ignore=without
-    )
+    return shutil.copytree(format_1 / "format1", tmp_path / "r", ignore=without)
 
 
 def save(folder, step, *credits, text="look"):

@@ -80,6 +80,7 @@ def gigpo_advantages(
     return jnp.where(mask, total.reshape(shape), 0.0)
 
 
+@jax.jit(static_argnames="divide_by_std")
 def _among_peers(
     returns: jax.Array, states: jax.Array, mask: jax.Array, divide_by_std: bool
 ) -> jax.Array:

@@ -113,17 +113,12 @@ def graph_advantages(
     actions = as_labels("action_ids", action_ids, shape)
     mask = as_mask("turn_mask", turn_mask, shape)
     cut = jnp.zeros(shape[:-1], bool) if truncated is None else truncated
-    ends = last(mask) & ~as_mask("truncated", cut, shape[:-1])[..., None]
+    cut = as_mask("truncated", cut, shape[:-1])
     if not turn_rewards.size:
         return turn_rewards
-
-    turns = map(pooled, (*states, actions, ends, mask, turn_rewards))
-    total = weight * _turn_terms(tuple(turns), gamma, floor, rule).reshape(shape)
-    if rule != "graft":
-        total += standardise(turn_rewards.sum(-1, where=mask), mask.any(-1), 1)[
-            ..., None
-        ]
-    return jnp.where(mask, total, 0.0).astype(jnp.float32)
+    return _advantages(
+        turn_rewards, states, actions, mask, cut, gamma, weight, floor, rule
+    )
 
 
 @names_wrong_shape
@@ -193,12 +188,25 @@ def _as_states(shape: tuple[int, ...], **given: ArrayLike) -> jax.Array:
     return as_labels(" and ".join(given), together, (len(given), *shape))
 
 
-@functools.partial(jax.jit, static_argnames="rule")
-def _turn_terms(
-    turns: tuple[jax.Array, ...], gamma: float, floor: float, rule: str
+@jax.jit(static_argnames="rule")
+def _advantages(
+    rewards: jax.Array,
+    states: jax.Array,
+    actions: jax.Array,
+    mask: jax.Array,
+    cut: jax.Array,
+    gamma: float,
+    weight: float,
+    floor: float,
+    rule: str,
 ) -> jax.Array:
     group = functools.partial(_of_group, gamma=gamma, floor=floor, rule=rule)
-    return jnp.vectorize(group, signature="(n),(n),(n),(n),(n),(n)->(n)")(*turns)
+    turns = map(pooled, (*states, actions, last(mask) & ~cut[..., None], mask, rewards))
+    terms = jnp.vectorize(group, signature="(n),(n),(n),(n),(n),(n)->(n)")(*turns)
+    total = weight * terms.reshape(mask.shape)
+    if rule != "graft":
+        total += standardise(rewards.sum(-1, where=mask), mask.any(-1), 1)[..., None]
+    return jnp.where(mask, total, 0.0).astype(jnp.float32)
 
 
 def _of_group(

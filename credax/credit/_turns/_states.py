@@ -82,6 +82,7 @@ def hash_states(tokens: ArrayLike, turns: TokenTurns) -> jax.Array:
     return sum_by_turn(jnp.where(turn_starts(acted), before, 0), turns)
 
 
+@jax.jit
 def observation_hashes(tokens: jax.Array, acted: jax.Array) -> jax.Array:
     """At each token, a hash of those since the last action, itself included."""
     index = jnp.arange(tokens.shape[-1])

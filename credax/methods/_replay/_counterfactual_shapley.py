@@ -64,6 +64,10 @@ class CounterfactualShapley(Method):
     learning_rate: float = critic_rate()
     buffer_size: int = 0
 
+    @property
+    def _recalls_episodes(self) -> bool:
+        return bool(self.buffer_size)
+
     def __post_init__(self) -> None:
         check_fields(self, samples=1, buffer_size=0)
         check_choice("luck", self.luck, ("shared", "fresh"))

@@ -72,11 +72,11 @@ class C3(Method):
             )
 
     @property
-    def has_critic(self) -> bool:
+    def _has_critic(self) -> bool:
         return self.variant != "reward"
 
     def init(self, key: jax.Array, policy: Policy) -> Critic | None:
-        return Critic.of(policy) if self.has_critic else None
+        return Critic.of(policy) if self._has_critic else None
 
     def collect(
         self, key: jax.Array, state: Critic | None, probes: Probes

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import types
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -188,9 +189,9 @@ def load_weights(
 def _load_base(
     name_or_folder: Source, config: TransformerConfig, dtype: str, skipped: range
 ) -> Transformer:
-    graph, shapes = nnx.split(
-        nnx.eval_shape(lambda: Transformer(config, rngs=nnx.Rngs(0)))
-    )
+    # Tracing a real stream of keys takes time that is quadratic in the layers.
+    undrawn: Any = types.SimpleNamespace(normal=jnp.zeros)
+    graph, shapes = nnx.split(nnx.eval_shape(lambda: Transformer(config, rngs=undrawn)))
     wanted = {_tensor_name(path): (path, v) for path, v in nnx.to_flat_state(shapes)}
     loaded, tied_copy = {}, None
     for name, tensor in read_tensors(name_or_folder, "model", skipped):

@@ -21,7 +21,7 @@ from credax.tasks._agent._server import Incoming, Line, Response, open_line
 from credax.tasks._chat._conversation import Conversation, Prompt
 from credax.tasks._episode import Episode, NoRoom
 from credax.tasks._generators import own_generators, redirect_generators
-from credax.tasks._split import shared
+from credax.tasks._held_out import shared
 from credax.tasks._task import Spec
 from credax.tasks._tools._prompts import PromptFiles, type_name
 from credax.tasks._tools._reward import Grade

@@ -12,8 +12,8 @@ from credax.data import read_files
 from credax.tasks._chat._format import Chat
 from credax.tasks._chat._messages import said
 from credax.tasks._env._transcripts import Transcript, read_transcripts
+from credax.tasks._held_out import Split, shared
 from credax.tasks._program import Program
-from credax.tasks._split import Split, shared
 from credax.tasks._task import Spec
 
 

@@ -24,9 +24,9 @@ from credax.tasks._env._outcomes import SUCCESS, Outcome
 from credax.tasks._env._transcripts import Playback
 from credax.tasks._episode import Episode
 from credax.tasks._generators import redirect_generators
+from credax.tasks._held_out import shared
 from credax.tasks._inspection import advice_of
 from credax.tasks._program import Position
-from credax.tasks._split import shared
 from credax.trajectory import Tokens, Trajectory, texts_of
 
 Listed = tuple[Choices, dict[tuple[int, ...], str]]  # With each action by its tokens.

@@ -6,11 +6,10 @@ from typing import Any
 from credax._core.checks import InputError, check_range
 from credax._core.hashing import json_digest
 from credax.data import read_files
-from credax.tasks._held_out import gist, set_names
+from credax.tasks._held_out import Split, gist, set_names, shared
 from credax.tasks._program import Program
 from credax.tasks._qa._questions import read_questions
 from credax.tasks._qa._types import Question
-from credax.tasks._split import Split, shared
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

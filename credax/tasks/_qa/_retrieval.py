@@ -6,17 +6,20 @@ import logging
 import time
 import urllib.request
 from collections.abc import Iterable
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from credax._core.checks import InputError
+from credax.data import located, read_each
 from credax.tasks._qa._answers import UNSPACED
-from credax.tasks._qa._corpus import as_passage
-from credax.tasks._qa._types import Passage
+from credax.tasks._qa._types import Passage, tidy
 
 _PAUSES = (0, 1, 4)  # Seconds before each attempt.
 _TERM = rf"[{UNSPACED}]|[^\W{UNSPACED}]{{2,}}"
+_MAX_BYTES = 10**9
 
 
 class BM25:
@@ -93,3 +96,26 @@ class RetrievalServer:
         raise InputError(
             f"the retriever at {self._url} failed {len(_PAUSES)} times: {failure}"
         ) from failure
+
+
+def read_corpus(path: str) -> list[Passage]:
+    file = Path(located(path)).expanduser()
+    if file.is_file() and (size := file.stat().st_size) > _MAX_BYTES:
+        raise InputError(
+            f"{path} has {size / 1e9:.1f} GB, but a corpus that is indexed in memory "
+            f"may have {_MAX_BYTES / 1e9:g}; serve it, and set retriever_url"
+        )
+    return read_each(path, as_passage, "passages")
+
+
+def as_passage(document: dict[str, Any]) -> Passage:
+    """From `contents`, whose first line is the title, or from `title` and `text`."""
+    title, text = document.get("title"), document.get("text")
+    if isinstance(contents := document.get("contents"), str):
+        first, newline, rest = contents.partition("\n")
+        title, text = (first, rest) if newline else (title, contents)
+    if not isinstance(text, str):
+        raise InputError("a passage needs 'contents' or 'text'")
+    title = tidy("" if title is None else str(title))
+    quoted = len(title) > 1 and title[0] == title[-1] == '"'
+    return Passage(title[1:-1] if quoted else title, tidy(text))

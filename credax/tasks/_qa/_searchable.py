@@ -12,13 +12,12 @@ from credax._core.checks import (
 from credax._core.hashing import json_digest
 from credax.data import read_files
 from credax.tasks._episode import Episode
-from credax.tasks._qa._corpus import read_corpus
+from credax.tasks._held_out import shared
 from credax.tasks._qa._files import QuestionFiles
 from credax.tasks._qa._protocol import documents
-from credax.tasks._qa._retrieval import BM25, RetrievalServer
+from credax.tasks._qa._retrieval import BM25, RetrievalServer, read_corpus
 from credax.tasks._qa._synthesis import synthesise_questions
 from credax.tasks._qa._types import Passage, Question
-from credax.tasks._split import shared
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

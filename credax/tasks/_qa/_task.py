@@ -14,13 +14,13 @@ from credax._core.checks import (
 )
 from credax.tasks._chat._messages import Reply
 from credax.tasks._episode import Episode
+from credax.tasks._held_out import shared
 from credax.tasks._inspection import advice_of
 from credax.tasks._program import Position
 from credax.tasks._protocols import Gold
 from credax.tasks._qa._protocol import PROTOCOLS, Action, Protocol, verdict
 from credax.tasks._qa._searchable import Searchable
 from credax.tasks._qa._types import Passage, Question
-from credax.tasks._split import shared
 from credax.tasks._task import Spec
 from credax.trajectory import Tokens, Trajectory
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from credax._core.checks import check_choice, check_range
 from credax.models import StopRule
-from credax.tasks._split import shared
+from credax.tasks._held_out import shared
 from credax.tasks._task import Spec, Step
 from credax.tasks._teams._cast import (
     COMPETE,

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 from credax._core.checks import InputError
 from credax._core.hashing import json_digest
 from credax.data import as_text, file_name, read_each, read_files, read_placed
-from credax.tasks._held_out import gist
-from credax.tasks._split import shared
+from credax.tasks._held_out import gist, shared
 from credax.tasks._teams._task import Result
 from credax.tasks._teams._team import Team, turns_that
 from credax.tasks._teams._text import Grade, TextTeam

@@ -11,7 +11,7 @@ import numpy as np
 
 from credax._core.checks import InputError, as_input_error
 from credax._core.options import find_class, from_mapping
-from credax.tasks._split import Split
+from credax.tasks._held_out import Split
 from credax.tasks._teams._shapes import TEAMS
 from credax.tasks._teams._team import Answers, Team, check_team, turns_that, upstream
 
@@ -66,6 +66,10 @@ class TeamTask(Split):
     @property
     def role_names(self) -> tuple[str, ...]:
         return tuple(self.shape.roles)
+
+    @property
+    def _parts(self) -> tuple[object, ...]:
+        return (self.shape,)
 
     @property
     def _remedies(self) -> dict[str, str]:

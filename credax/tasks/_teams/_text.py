@@ -18,8 +18,8 @@ from credax.tasks._chat._conversation import Conversation
 from credax.tasks._chat._format import Chat
 from credax.tasks._chat._messages import Message, Reply, said
 from credax.tasks._episode import Episode
+from credax.tasks._held_out import shared
 from credax.tasks._program import Program
-from credax.tasks._split import shared
 from credax.tasks._task import Spec
 from credax.tasks._teams._task import Result, TeamTask, blank_results, with_result
 from credax.tasks._teams._team import Turn, remembering

@@ -11,9 +11,9 @@ from credax.tasks._chat._format import Chat
 from credax.tasks._chat._messages import Reply, said
 from credax.tasks._chat._template import with_tools
 from credax.tasks._episode import Episode
+from credax.tasks._held_out import Split, shared
 from credax.tasks._program import Position, Program
 from credax.tasks._protocols import Gold
-from credax.tasks._split import Split, shared
 from credax.tasks._tools._examples import Example, Pools, as_replies, read_pools
 from credax.trajectory import Tokens, Trajectory
 
@@ -60,7 +60,7 @@ class PromptFiles(Split, Program):
         return frozenset(name for name, offered in offers.items() if offered)
 
     @property
-    def is_split_stable(self) -> bool:
+    def _is_split_stable(self) -> bool:
         """Whether an edit of the data leaves what was trained on out of `held_out`."""
         return self._pools.is_stable
 

@@ -16,7 +16,7 @@ from credax.tasks._chat._conversation import Conversation, Prompt
 from credax.tasks._chat._format import CHARACTERS_PER_TOKEN
 from credax.tasks._chat._messages import Message, Reply, said
 from credax.tasks._episode import Episode, NoRoom
-from credax.tasks._split import shared
+from credax.tasks._held_out import shared
 from credax.tasks._task import Spec
 from credax.tasks._tools._examples import Example
 from credax.tasks._tools._prompts import PromptFiles, type_name

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from credax._core.files import write_whole
+from credax._core.environment import write_whole
 from credax._core.processes import from_first
 from credax.methods import Credit, Extra
 from credax.tasks import Converses, Task, turn_text

@@ -16,8 +16,7 @@ import jax
 
 import credax
 from credax._core.checks import InputError, check_choice
-from credax._core.environment import read_json
-from credax._core.files import write_whole
+from credax._core.environment import read_json, write_whole
 from credax._core.hashing import json_digest
 from credax._core.options import from_mapping
 from credax._core.processes import on_first

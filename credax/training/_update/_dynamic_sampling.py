@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from credax.tasks import Task
+from credax.training._update._backend import Backend
 from credax.training._update._experience import Collected, played_metrics, tied
 from credax.trajectory import concatenate
 
@@ -20,7 +21,7 @@ def replace_tied(
     pool: jax.Array | None,
     *,
     rounds: int,
-    on_host: bool,
+    backend: Backend,
 ) -> Collected:
     """Draws a batch, and up to `rounds` more while it still has tied groups.
 
@@ -41,15 +42,10 @@ def replace_tied(
         fresh = draw(play_key, _fresh_problems(problem_key, problems, task, pool))
         return done + 1, _filled(kept, fresh)
 
-    carry = 0, first
-    if on_host:
-        while goes_on(carry):
-            carry = again(carry)
-    else:
-        carry = jax.lax.while_loop(goes_on, again, carry)
-    replaced = tied(first.trajectory) & ~tied(carry[1].trajectory)
+    last = backend.while_loop(goes_on, again, (0, first))[1]
+    replaced = tied(first.trajectory) & ~tied(last.trajectory)
     metrics = played_metrics(task, first.trajectory)
-    return carry[1]._replace(first_draw=metrics | {"replaced_groups": replaced.mean()})
+    return last._replace(first_draw=metrics | {"replaced_groups": replaced.mean()})
 
 
 def _fresh_problems(

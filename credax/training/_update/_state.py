@@ -1,14 +1,17 @@
-"""What a run carries from one update to the next."""
+"""What a run carries from one update to the next, and which of it an update moves."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from credax.methods import Method, needs, uses_advantages
-from credax.models import Params, with_frozen
+from credax._core.checks import InputError
+from credax.methods import Method, uses_advantages
+from credax.models import Params, owner, with_frozen
 from credax.rollout import Policy
-from credax.training._config import Config
+from credax.tasks import Task, name_of
+from credax.training._config import Config, RolesConfig
 from credax.training._update._optimizer import LearnerState
 
 
@@ -23,7 +26,7 @@ class TrainState(NamedTuple):
 
 
 def keeps_reference(config: Config, method: Method) -> bool:
-    return has_kl(config, method) or needs(method, "reference")
+    return has_kl(config, method) or "reference" in method.needs
 
 
 def has_kl(config: Config, method: Method) -> bool:
@@ -35,3 +38,51 @@ def init_method(key: jax.Array, method: Method, policy: Policy) -> Any:
     """Makes Python numbers the arrays that a restored checkpoint would hold."""
     state = with_frozen(method.init(key, policy), {})
     return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), state)
+
+
+def check_roles(config: RolesConfig, task: Task) -> None:
+    names = task.role_names
+    if any(role >= len(names) for role in config.apart):
+        listed = ", ".join(f"{role} ({name})" for role, name in enumerate(names))
+        raise InputError(
+            f"roles.own and roles.frozen name role {config.apart[-1]}, but "
+            f"{name_of(task)} has only {listed}"
+        )
+    if len(set(config.frozen)) == len(names):
+        raise InputError("roles.frozen leaves no role to train")
+    if len(config.apart) == len(names):
+        raise InputError(
+            "roles.own and roles.frozen leave the shared weights to nobody; drop one "
+            "role from roles.own, and it has those to itself"
+        )
+
+
+def trained_roles(config: RolesConfig, task: Task, updates: jax.Array) -> jax.Array:
+    """True for the roles that learn, after so many updates."""
+    roles = np.arange(len(task.role_names))
+    free = jnp.asarray(np.setdiff1d(roles, config.frozen))
+    if config.alternate:
+        free = free[updates // config.alternate % len(free)]
+    return jnp.isin(roles, free)
+
+
+def moving(config: RolesConfig, trained: jax.Array, params: Params) -> Params:
+    """For each array, whether any of its roles is trained."""
+    shared = (trained & ~np.isin(np.arange(len(trained)), config.apart)).any()
+    return {
+        name: shared if (role := owner(name)) is None else trained[role]
+        for name in params
+    }
+
+
+def updates_had(
+    config: RolesConfig, task: Task, updates: jax.Array, params: Params
+) -> Params:
+    """For each array, how many of so many alternating updates have trained it."""
+    turn = jnp.arange(len(task.role_names) - len(set(config.frozen)))
+    rounds, rest = jnp.divmod(updates, config.alternate * len(turn))
+    starts = turn * config.alternate
+    lengths = rounds * config.alternate + jnp.clip(rest - starts, 0, config.alternate)
+    trained = jax.vmap(lambda x: trained_roles(config, task, x))(starts)
+    moved = jax.vmap(lambda x: moving(config, x, params))(trained)
+    return {name: lengths.sum(where=x) for name, x in moved.items()}

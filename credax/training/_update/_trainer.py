@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from credax._core.devices import split_weights
 from credax.judges import Judge
@@ -18,7 +17,6 @@ from credax.methods import (
     Method,
     Objective,
     filters_pool,
-    needs,
     uses_advantages,
 )
 from credax.models import (
@@ -33,13 +31,12 @@ from credax.rollout import (
     Policy,
     Probes,
     call_hook,
-    generator_for,
     policy_of,
 )
 from credax.tasks import Task
 from credax.training._config import Config, EvalConfig, WarmStartConfig
 from credax.training._defaults import with_rates
-from credax.training._stages import compiled
+from credax.training._update._backend import ENGINE, TRACED, Backend
 from credax.training._update._batches import Batch
 from credax.training._update._dynamic_sampling import replace_tied
 from credax.training._update._experience import (
@@ -49,7 +46,6 @@ from credax.training._update._experience import (
     played_metrics,
     under,
 )
-from credax.training._update._learner import Learner
 from credax.training._update._objectives import (
     Metrics,
     contributing,
@@ -58,12 +54,14 @@ from credax.training._update._objectives import (
     token_weights,
 )
 from credax.training._update._optimizer import Optimizer
-from credax.training._update._roles import moving, trained_roles, updates_had
 from credax.training._update._state import (
     TrainState,
     has_kl,
     init_method,
     keeps_reference,
+    moving,
+    trained_roles,
+    updates_had,
 )
 from credax.trajectory import Trajectory, concatenate
 
@@ -92,9 +90,8 @@ class _Keys(NamedTuple):
 class Trainer:
     """Knows a method only by its protocol.
 
-    A small token task's stages are pure functions, each compiled on its own. `on_host`,
-    as on text, they go through the engine, and an update uses up the state it is given,
-    once it has called `before_change`.
+    Traced, its stages are pure functions, each compiled on its own. On the engine, an
+    update uses up the state that it is given, once it has called `before_change`.
     """
 
     def __init__(
@@ -104,35 +101,32 @@ class Trainer:
         method: Method,
         judge: Judge | None = None,
         *,
-        on_host: bool = False,
+        backend: Backend | None = None,
         before_change: Callable[[], None] = lambda: None,
     ):
         config = dataclasses.replace(
             with_rates(config), loss=config.loss.settled(method.paper_loss)
         )
         self.config, self.task, self.method, self.judge = config, task, method, judge
-        self.on_host = on_host or not task.jittable
-        self._before_change = before_change if self.on_host else lambda: None
+        self.backend = backend = backend or (TRACED if task.jittable else ENGINE)
+        self._before_change = (lambda: None) if backend.is_traced else before_change
         self.optimizer = Optimizer(
             config.optimizer, isinstance(method, GradientEstimate)
         )
         own_loss = method.loss if isinstance(method, Objective) else None
-        self.learner = Learner(
+        self.learner = backend.learner(
             task,
             mean_loss if own_loss else functools.partial(policy_loss, config.loss),
             config.micro_batch_size,
             config.temperature,
             read=own_loss,
-            on_host=self.on_host,
             long_ratio=config.loss.ratio == "sequence",
         )
         stages: list[Any] = [self.collect, self.assign, self._learn]
         read = dataclasses.replace(config, **_OUTSIDE_STAGES)
-        self._stages = (
-            stages
-            if self.on_host
-            else [compiled(stage, read, task, method, judge) for stage in stages]
-        )
+        self._stages = [
+            backend.shared_jit(x, read, task, method, judge) for x in stages
+        ]
 
     def init(self, key: jax.Array, backbone: Backbone, params: Params) -> TrainState:
         """The state takes `params` over; all else in it is a copy."""
@@ -172,9 +166,9 @@ class Trainer:
         """The first two stages, which leave the state as it is."""
         collect, credit, _ = self._stages
         # One pool serves sampling and the probes, and then makes room for the gradient.
-        shared = [self.generator()] if self.on_host else []
-        collected = collect(key, backbone, state, problems, *shared)
-        return credit(key, backbone, state, collected, *shared)
+        shared = self.generator()
+        collected = collect(key, backbone, state, problems, shared)
+        return credit(key, backbone, state, collected, shared)
 
     def learn(
         self,
@@ -188,9 +182,7 @@ class Trainer:
 
     def generator(self) -> Generator:
         episodes = self.config.batch_size * self.config.group_size
-        return generator_for(
-            self.task, episodes, on_host=self.on_host, forks=needs(self.method, "fork")
-        )
+        return self.backend.generator(self.task, episodes, "fork" in self.method.needs)
 
     def collect(
         self,
@@ -210,7 +202,7 @@ class Trainer:
             self.task,
             state.pool,
             rounds=self.config.dynamic_sampling,
-            on_host=self.on_host,
+            backend=self.backend,
         )
 
     def _draw(
@@ -287,6 +279,7 @@ class Trainer:
             judge=self.judge,
             reference=policy(state.reference) if state.reference else None,
             generator=generator or self.generator(),
+            in_training=True,
         )
 
     def _learn(
@@ -332,17 +325,10 @@ class Trainer:
             )
             reports.append(report | progress)
             del gradients
-        if self.on_host:  # Choosing spares a copy of a critic.
-            method_state = state.method if learner.skipped else method_state
-        else:
-            method_state = optax.tree.where(
-                learner.skipped > 0, state.method, method_state
-            )
+        method_state = self.backend.where(
+            learner.skipped > 0, state.method, method_state
+        )
         train = jax.tree.map(lambda *values: jnp.array(values).mean(), *reports)
-        if self.on_host and "log_prob_gap" in train:  # Known only where it was read.
-            share = batch.per_token["mean"].sum(where=batch.needed)
-            share /= self.config.mini_batches
-            train["log_prob_gap"] /= jnp.where(share > 0, share, 1)
         metrics = (
             under(train=train, tokens={"learn": jnp.int32(tokens)}) | experience.metrics
         )

@@ -18,7 +18,7 @@ from credax.models import split_model
 from credax.rollout import Policy, Probes, demonstrate, play
 from credax.tasks import Env, EnvSequence, turn_text
 from credax.training._update._batches import Batch
-from credax.training._update._learner import Learner
+from credax.training._update._learner import Learner, PackedLearner
 from credax.training._update._objectives import imitation_loss
 from tests.support import (
     act,
@@ -149,8 +149,8 @@ def test_listed_actions_have_the_chances_of_a_plain_masked_pass(tokenizer, polic
         *split_model(policy.model),
         Batch.of(played, weights=1.0 * played.action_mask),
     )
-    packed = Learner(task, imitation_loss, on_host=True).gradients(*given)[0]
-    padded = jax.jit(Learner(task, imitation_loss, on_host=False).gradients)(*given)[0]
+    packed = PackedLearner(task, imitation_loss).gradients(*given)[0]
+    padded = jax.jit(Learner(task, imitation_loss).gradients)(*given)[0]
     np.testing.assert_allclose(
         ravel_pytree(packed)[0], ravel_pytree(padded)[0], atol=2e-3
     )

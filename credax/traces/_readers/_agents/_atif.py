@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from credax.traces._readers._agents._benchmarks import ADDED
+from credax.traces._readers._agents._sessions import ADDED
 from credax.traces._readers._blocks import joined, text_of, thought, written_call
 from credax.traces._readers._fields import follow
 from credax.traces._readers._format import Format, Reading, Record

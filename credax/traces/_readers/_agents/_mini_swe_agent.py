@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 
-from credax.traces._readers._agents._benchmarks import ADDED, problem_of
+from credax.traces._readers._agents._sessions import ADDED, problem_of
 from credax.traces._readers._fields import follow, plain_text
 from credax.traces._readers._format import Format, Reading, Record
 from credax.traces._readers._messages import Message, episode_of, read_message

@@ -7,8 +7,7 @@ from credax._core.checks import InputError
 from credax.traces._episode import Episode
 from credax.traces._readers._agents import _openhands_classic as classic
 from credax.traces._readers._agents import _openhands_sdk as sdk
-from credax.traces._readers._agents._benchmarks import ADDED, problem_of
-from credax.traces._readers._agents._sessions import read_session
+from credax.traces._readers._agents._sessions import ADDED, problem_of, read_session
 from credax.traces._readers._blocks import listed, text_of
 from credax.traces._readers._fields import follow
 from credax.traces._readers._format import Format, Reading, Record

@@ -1,12 +1,20 @@
-"""The episode of a log that spreads one reply of the model over several records."""
+"""What the logs of coding agents share: split replies, and a harness's additions."""
 
 import dataclasses
 from collections.abc import Iterable
+from typing import Any
 
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import joined, listed
+from credax.traces._readers._fields import USUAL
 from credax.traces._readers._format import Record
 from credax.traces._readers._messages import episode_of, read_message
+
+ADDED = {
+    "gold": USUAL["gold"],
+    "reward": f"resolved info.resolved {USUAL['reward']}",
+    "task": f"instance_id {USUAL['task']}",
+}
 
 
 def read_session(items: Iterable[Record]) -> Episode:
@@ -25,3 +33,8 @@ def read_session(items: Iterable[Record]) -> Episode:
     # Many sessions open with the same words, and then go their own ways.
     said = joined(x.text for x in messages if x.role == "user")
     return dataclasses.replace(episode, problem=said * (said != episode.prompt))
+
+
+def problem_of(instance_id: Any) -> str:
+    """An id such as `owner__repo-12` names one task, however its prompt is worded."""
+    return instance_id if isinstance(instance_id, str) and "__" in instance_id else ""

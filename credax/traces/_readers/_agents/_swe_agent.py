@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from credax.data import parsed
 from credax.traces._episode import Turn
-from credax.traces._readers._agents._benchmarks import ADDED, problem_of
+from credax.traces._readers._agents._sessions import ADDED, problem_of
 from credax.traces._readers._blocks import call_text, joined, listed, text_of, thought
 from credax.traces._readers._fields import follow, plain_text
 from credax.traces._readers._format import Format, Reading, Record

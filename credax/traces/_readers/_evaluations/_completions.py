@@ -1,6 +1,8 @@
-"""A prompt and what the model made of it, each as messages or as text."""
+"""What evaluations' logs share: a prompt, its completion, and several scores."""
 
 import dataclasses
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from credax.data import parsed
@@ -8,6 +10,11 @@ from credax.traces._episode import Episode
 from credax.traces._readers._evaluations._decoded import read_decoded
 from credax.traces._readers._messages import Message, episode_of, read_messages
 from credax.traces._readers._tagged import tagged_turns, with_calls
+
+_OUTCOME = re.compile(
+    r"(?<![a-z])(acc|accuracy|correct(ness)?|exact.?match|pass(ed)?|resolved|success)"
+    r"(?![a-z])|^(reward|score)$"
+)
 
 
 def read_completion(prompt: Any, completion: Any) -> Episode:
@@ -55,3 +62,15 @@ def _made(message: Message) -> Message:
     text = with_calls(message.text)
     calls = text != message.text or text.endswith("</search>")
     return message._replace(text=text, calls=calls)
+
+
+def outcome(names: Iterable[str]) -> str:
+    """The only name that says whether the run succeeded; else empty."""
+    found = [name for name in names if _OUTCOME.search(name.lower())]
+    return found[0] if len(found) == 1 else ""
+
+
+def passed_over(paths: Iterable[str], taken: str | None) -> Iterator[str]:
+    for path in paths:
+        if path != taken:
+            yield f"{path} is the reward only with --fields=reward={path}"

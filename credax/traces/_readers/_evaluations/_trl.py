@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Iterator
 
 from credax.traces._episode import Episode
-from credax.traces._readers._evaluations._completions import read_completion
-from credax.traces._readers._evaluations._scores import outcome, passed_over
+from credax.traces._readers._evaluations._completions import (
+    outcome,
+    passed_over,
+    read_completion,
+)
 from credax.traces._readers._fields import USUAL, number
 from credax.traces._readers._format import Format, Record
 

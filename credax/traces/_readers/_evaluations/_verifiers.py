@@ -5,8 +5,10 @@ from collections.abc import Iterator
 
 from credax.traces._episode import Episode
 from credax.traces._readers._blocks import joined, text_of
-from credax.traces._readers._evaluations._completions import read_completion
-from credax.traces._readers._evaluations._scores import passed_over
+from credax.traces._readers._evaluations._completions import (
+    passed_over,
+    read_completion,
+)
 from credax.traces._readers._fields import USUAL, follow
 from credax.traces._readers._format import Format, Record
 

@@ -3,8 +3,8 @@
 import dataclasses
 
 from credax.traces._episode import Episode
+from credax.traces._readers._evaluations._completions import passed_over
 from credax.traces._readers._evaluations._decoded import read_decoded
-from credax.traces._readers._evaluations._scores import passed_over
 from credax.traces._readers._fields import number, plain_text
 from credax.traces._readers._format import Format, Record
 

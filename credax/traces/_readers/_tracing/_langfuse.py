@@ -20,9 +20,8 @@ from credax.traces._readers._payloads import (
     response_messages,
     result_messages,
 )
-from credax.traces._readers._tracing._feedback import rewarded
 from credax.traces._readers._tracing._openinference import llm_messages
-from credax.traces._readers._tracing._spans import under
+from credax.traces._readers._tracing._spans import rewarded, under
 from credax.traces._readers._tracing._steps import Step, read_steps, tool_step, word
 
 _TYPES = (

@@ -12,7 +12,7 @@ from credax.traces._readers._payloads import (
     response_messages,
     result_messages,
 )
-from credax.traces._readers._tracing._feedback import rewarded
+from credax.traces._readers._tracing._spans import rewarded
 from credax.traces._readers._tracing._steps import Step, read_steps, tool_step, word
 
 

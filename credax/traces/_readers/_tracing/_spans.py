@@ -1,13 +1,16 @@
-"""Spans, as the SDKs, OTLP, Tempo, Jaeger and Phoenix export them."""
+"""Spans and their scores, as the SDKs, OTLP, Tempo, Jaeger and Phoenix export them."""
 
 import collections
+import dataclasses
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from credax.data import parsed
+from credax.traces._episode import Episode
 from credax.traces._readers._blocks import listed
-from credax.traces._readers._fields import first
+from credax.traces._readers._evaluations._completions import outcome, passed_over
+from credax.traces._readers._fields import first, number
 from credax.traces._readers._format import Record
 from credax.traces._readers._tracing._steps import Step, word
 
@@ -132,3 +135,19 @@ def _plain(value: Any) -> Any:
     if kind in ("kvlistValue", "kvlist_value"):
         return {x["key"]: _plain(x.get("value")) for x in inner.get("values", [])}
     return inner
+
+
+def rewarded(episode: Episode, scores: Mapping[str, Any], path: str) -> Episode:
+    """`path` is a score's, with `{}` for its name.
+
+    Even a lone score may be of toxicity, so only one that is named for success counts.
+    """
+    names = [name for name, value in scores.items() if number(value) is not None]
+    name = outcome(names)
+    notes = tuple(passed_over(map(path.format, names), path.format(name)))
+    if not name:
+        return dataclasses.replace(episode, notes=notes)
+    sources = {**episode.sources, "reward": path.format(name)}
+    return dataclasses.replace(
+        episode, reward=number(scores[name]), sources=sources, notes=notes
+    )
