@@ -104,7 +104,7 @@ def _episodes(name: str, nested: Any) -> list[list[Any]]:
 
 
 def _decoded(trajectory: Trajectory, task: Any) -> list[list[tuple[str, str]]]:
-    """Each turn's action, and what it was told."""
+    """Returns the text of each turn's action and observation."""
     if task is None:
         raise InputError("a trajectory holds tokens; pass its task= to decode them")
     places = itertools.islice(np.ndindex(trajectory.truncated.shape), MOST_EPISODES)

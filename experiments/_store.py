@@ -61,6 +61,11 @@ def read(path: Path) -> dict[str, Any]:
     return stored
 
 
+def put(path: Path, name: str, value: Any) -> None:
+    """Sets one section of the file, and keeps the others."""
+    write(path, (read(path) if path.exists() else {}) | {name: value})
+
+
 def write(path: Path, contents: dict[str, Any]) -> None:
     """A line for each entry of a section keeps the file short, and diffs clear."""
 

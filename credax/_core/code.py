@@ -35,7 +35,7 @@ _INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
 
 
 def code_digest(value: Any) -> str:
-    """Of the user's files that define it or that those import, and of its plain data.
+    """Hashes the user's files that define it, their imports, and its plain data.
 
     Comments, docstrings, layout and addresses do not count. Nor does credax's own code,
     or what in a file only sets up a run.
@@ -45,7 +45,7 @@ def code_digest(value: Any) -> str:
 
 
 def rule_digest(method: type) -> str:
-    """Of credax's own files for a method: its module, and the rules that it imports."""
+    """Hashes a method's module in credax, and the rules that it imports."""
     names = [x.__module__ for x in method.__mro__ if x.__module__ in sys.modules]
     for name in names:
         used = (getattr(x, "__module__", "") for x in vars(sys.modules[name]).values())

@@ -32,7 +32,7 @@ _SUPPOSED = contextvars.ContextVar[Accelerators | None]("supposed", default=None
 
 @contextlib.contextmanager
 def supposing(machine: Accelerators) -> Iterator[None]:
-    """Within this, sizes and estimates are for that machine."""
+    """Makes sizes and estimates apply to the given machine, within the block."""
     token = _SUPPOSED.set(machine)
     try:
         yield
@@ -83,7 +83,7 @@ def release_memory() -> None:
 
 
 def split_rows(tree: T, axes: int = 1) -> T:
-    """Deals out the first of so many leading `axes` that the devices divide."""
+    """Shards the first of the leading `axes` whose size the device count divides."""
 
     def layout(shape: tuple[int, ...]) -> PartitionSpec | None:
         for axis, size in enumerate(shape[:axes]):
@@ -133,7 +133,7 @@ def _constrain(tree: T, layout: Callable[[tuple[int, ...]], PartitionSpec | None
 
 
 def _lies_so(array: jax.Array, spec: PartitionSpec) -> bool:
-    """If it does, `_lay_out` would only copy it."""
+    """Says whether the array has that sharding already, so needs no copy."""
     own = None if isinstance(array, jax.core.Tracer) else array.sharding
     return (
         isinstance(own, NamedSharding)

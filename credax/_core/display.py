@@ -111,13 +111,13 @@ def of_arrays(
 
 @functools.cache
 def colour(helps: bool) -> str:
-    """As in the reports."""
+    """Returns the colour that the reports use for helpful or harmful credit."""
     css = (importlib.resources.files("credax._core") / "_page/frame.css").read_text()
     return re.findall(rf"--{'helps' if helps else 'harms'}: light-dark\((#\w+)", css)[0]
 
 
 def _tint(value: float, most: float) -> str:
-    """It lets the page show through, so it suits a light or a dark one."""
+    """Returns a translucent colour, which suits a light or a dark page."""
     share = abs(value) / most if most and math.isfinite(value) else 0
     return f"background: {colour(value > 0)}{round(102 * share):02x}"
 

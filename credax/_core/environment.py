@@ -18,7 +18,7 @@ def cache_root(chosen: str | os.PathLike[str] | None) -> Path:
 
 
 def scheme_of(name: str | os.PathLike[str]) -> str:
-    """Of an address, even if `Path` has made one slash of its two."""
+    """Returns an address's scheme, even if `Path` has merged its two slashes."""
     found = re.match(r"([a-zA-Z][\w+.-]+):/", os.fspath(name))
     return found[1].lower() if found else ""
 

@@ -140,7 +140,7 @@ class Worker:
         weakref.finalize(self, self._calls.put, None)
 
     def submit(self, call: Callable[[], T]) -> Future[T]:
-        """It runs after any call that is still under way."""
+        """Queues the call after any that is still under way."""
         future = Future[T]()
         self._calls.put((contextvars.copy_context(), call, future))
         return future
@@ -148,7 +148,7 @@ class Worker:
     def result(
         self, future: Future[T], name: str, progress: Callable[[], Any] = tuple
     ) -> T:
-        """It waits on for as long as `progress` changes."""
+        """Waits for the result, for as long as `progress` keeps changing."""
         while True:
             before = progress()
             try:
@@ -161,7 +161,7 @@ class Worker:
                 return future.result()
 
     def call(self, function: Function, /, *arguments: Any, **named: Any) -> Any:
-        """As `call_function`."""
+        """Runs `call_function` on the worker's thread."""
         future = self.submit(lambda: call_function(function, *arguments, **named))
         name = getattr(function, "__name__", type(function).__name__)
         return self.result(future, name)
@@ -179,7 +179,7 @@ def _serve(calls: queue.SimpleQueue[Any]) -> None:
 def call_in_time(
     timeout: float, option: str, function: Function, /, *arguments: Any, **named: Any
 ) -> Any:
-    """As `call_function`, within `timeout` seconds, which the user sets as `option`."""
+    """Runs `call_function` within `timeout` seconds, which `option` names."""
     return Worker(timeout, option).call(function, *arguments, **named)
 
 

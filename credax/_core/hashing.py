@@ -12,12 +12,12 @@ def json_digest(value: Any, **json_options: Any) -> str:
 
 
 def content_digest(value: Any) -> int:
-    """Equal for equal states or actions, of whatever type. It fits an int32."""
+    """Hashes a state or an action of any type by its content, to an int32."""
     return zlib.crc32(json.dumps(_plain(value)).encode()) >> 1
 
 
 def _plain(state: Any) -> Any:
-    """By its content: not by an address, an order of keys or an abbreviated `repr`."""
+    """Converts to JSON values, ignoring addresses and the order of keys."""
     if isinstance(state, str | int | float | None):
         return state
     if hasattr(state, "tolist"):

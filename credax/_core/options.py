@@ -67,7 +67,7 @@ def from_mapping(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T
 
 
 def _checked(value: Any, hint: Any, name: str) -> Any:
-    """Only what a flag can spell is checked. Other objects pass as they are."""
+    """Checks the types that a flag can spell. Other objects pass unchecked."""
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (types.UnionType, typing.Union) and arguments[1:] == (types.NoneType,):
         return None if value is None else _checked(value, arguments[0], name)

@@ -23,7 +23,7 @@ def is_first() -> bool:
 
 
 def on_first(function: Callable[..., T], *arguments: Any) -> T:
-    """As `from_first`, but the result's arrays are JAX's."""
+    """Works like `from_first`, but converts the result's arrays to JAX's."""
     return jax.tree.map(_on_device, from_first(function, *arguments))
 
 
@@ -69,14 +69,14 @@ def from_all(function: Callable[[], T]) -> list[T]:
 
 
 def own_share(count: int) -> range:
-    """This process's part of so many things, for `from_all`."""
+    """Returns this process's part of `count` things, for `from_all`."""
     is_shared = device_count() > 1
     index, parts = (jax.process_index(), jax.process_count()) if is_shared else (0, 1)
     return range(count * index // parts, count * (index + 1) // parts)
 
 
 def largest(*values: int) -> list[int]:
-    """Of each value, over all processes."""
+    """Returns each value's maximum over all processes."""
     if jax.process_count() == 1:
         return list(values)
     with jax.set_mesh(None):
@@ -84,7 +84,7 @@ def largest(*values: int) -> list[int]:
 
 
 def local_copy(tree: T) -> T:
-    """On one of this process's devices, where it needs no other process."""
+    """Copies the tree to a local device, where it needs no other process."""
 
     def local(array: Any) -> Any:
         return array.addressable_data(0) if isinstance(array, jax.Array) else array
@@ -93,7 +93,7 @@ def local_copy(tree: T) -> T:
 
 
 def _portable(error: Exception) -> Exception:
-    """Not every exception can be pickled."""
+    """Returns the error, or a substitute if it cannot be pickled."""
     if isinstance(error, InputError | OSError):
         return InputError(str(error))
     return RuntimeError(f"process {jax.process_index()} raised {error!r}")
@@ -110,5 +110,5 @@ def _broadcast(value: T) -> T:
 
 
 def _words(data: bytes, size: int) -> np.ndarray:
-    """Each length compiles, so only powers of two are sent."""
+    """Pads the bytes to a power of two, since each length compiles anew."""
     return np.frombuffer(data.ljust(4 << (size // 4).bit_length()), np.uint32)

@@ -43,7 +43,7 @@ def local_replicas(*, sharded: bool = False) -> list[Replica]:
 
 
 def copies(replicas: Sequence[Replica], tree: T) -> list[T]:
-    """For each replica. All processes call it together; whole arrays are not copied."""
+    """Gives each replica the tree. All processes must call this together."""
 
     def of_array(array: jax.Array) -> list[jax.Array]:
         held = {
@@ -81,7 +81,7 @@ def on_each(replicas: Sequence[Replica], work: Callable[[int], T]) -> list[T]:
 
 
 def summed(parts: Sequence[jax.Array]) -> jax.Array:
-    """Over all the mesh's devices, from the array on each of this process's."""
+    """Sums over all the mesh's devices, given the array on each local one."""
     if device_count() == 1:
         return parts[0]
     layout = NamedSharding(jax.sharding.get_mesh(), PartitionSpec(AXES))

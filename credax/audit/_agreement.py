@@ -89,7 +89,7 @@ class Cosines:
         )
 
     def lead(self, name: str, other: str) -> np.ndarray:
-        """At equal tokens: in the sample, and then in each resample."""
+        """Returns the lead at equal tokens, in the sample and in each resample."""
         both = self._has[name] & self._has[other]
         first, second = (
             self._discount(x) * self._cosine(x, both) for x in (name, other)
@@ -97,7 +97,7 @@ class Cosines:
         return first - second
 
     def beats(self, name: str, other: str, comparisons: int = 1) -> bool:
-        """At equal tokens, beyond the luck of so many comparisons."""
+        """Tests the lead at equal tokens, allowing for several `comparisons`."""
         groups = self._telling(name, other)
         return (
             groups >= FEWEST_GROUPS

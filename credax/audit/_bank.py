@@ -88,7 +88,7 @@ class Bank:
         state: Any,
         most_turns: float,
     ) -> Credited:
-        """As in an update. On the host, forks of over `most_turns` are refused."""
+        """Credits a batch. On the engine, it refuses forks of over `most_turns`."""
         limit = math.inf if self._backend.is_traced else most_turns
         stage = self._stage(self._credit, _Own(method), limit)
         state = with_frozen(state, self._frozen)
@@ -178,7 +178,7 @@ class Bank:
         episodes: Trajectory,
         at: tuple[np.ndarray, ...],
     ) -> tuple[jax.Array, jax.Array]:
-        """Each pair's estimate of the advantage at each turn, `[turns, PAIRS]`."""
+        """Estimates each turn's advantage from pairs of forks, `[turns, PAIRS]`."""
         group, rollout, turn = (jnp.repeat(x[:, None], PAIRS, 1) for x in at)
         probes = self._probes(Probes, generator, policy, episodes.problem[:, 0])
         forks = probes.fork_in_pairs(key, episodes[group, rollout], turn[..., None])
@@ -226,7 +226,7 @@ class _Own:
 
 
 class _Lent(Probes):
-    """Its first `play` gives the bank's episodes. It counts the environment's steps."""
+    """Probes whose first `play` gives the bank's episodes, and which count steps."""
 
     lent: Trajectory | None
     turns_left: float
@@ -285,7 +285,7 @@ def _by_turn(episodes: Trajectory, credit: Credit) -> jax.Array:
 
 
 def _chances(mask: np.ndarray, credits: list[np.ndarray]) -> np.ndarray:
-    """Of each turn being checked. Any that is above 0 leaves the sums unbiased."""
+    """Returns each turn's chance of being checked; any above 0 is unbiased."""
     even = mask / mask.sum()
     shares = [abs(x) / abs(x).sum(dtype=float) for x in credits if x.any()] or [even]
     chance = _EVEN_SHARE * even + (1 - _EVEN_SHARE) * np.mean(shares, 0) * mask

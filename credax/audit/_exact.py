@@ -128,7 +128,7 @@ def audit(
             used.
         prompts: How many fixed problems are enumerated; see `rollout.Enumerated`.
         batches: The independent batches for each method and policy, at least 48.
-        budget: An update may spend as many tokens as playing so many batches.
+        budget: An update may spend as many tokens as playing this many batches.
         kl: The size of the updates whose gain is measured.
         aggregation: Of the loss. The others add a bias of their own to `constant`'s.
         skip_unfit: Whether to leave out methods that the task cannot serve, instead of

@@ -32,7 +32,8 @@ class TaskFacts:
         tied_groups: The share whose episodes all have one return.
         identical_groups: The share whose episodes all took the same actions.
         turns_that_matter: The share at which another draw of the action changed the
-            return, in any of four tries on the same luck. None without forks.
+            return, in any of four tries with the same random numbers. None without
+            forks.
         recurring_states: The share of turns, past the first, that begin in a state in
             which another turn of their group does.
         repeated_actions: The share of turns whose episode had taken that action in that
@@ -104,7 +105,7 @@ class Findings:
         return Grid(title, [*header, "At equal tokens"], rows)
 
     def figure(self) -> "Figure":
-        """Each method's agreement, and its lead at equal tokens, with 95% intervals."""
+        """Draws each method's agreement and its lead, with 95% intervals."""
         shown = {k: x for k, x in self.methods.items() if x.agreement is not None}
         figure = new_figure(9, 1.5 + 0.3 * len(shown))
         left, right = figure.subplots(1, 2, sharey=True)

@@ -23,7 +23,7 @@ def fitting(
     judge: Judge,
     skip_unfit: bool,
 ) -> tuple[dict[str, Method], dict[str, str]]:
-    """Those that fit, and what each of the others lacks."""
+    """Returns the methods that fit the task, and what each other one lacks."""
     kept, left_out = {}, {}
     for name, method in methods.items():
         try:

@@ -278,7 +278,7 @@ def _methods(
     config: Config,
     given: Sequence[str] | Mapping[str, Method] | None,
 ) -> dict[str, Method]:
-    """By name, the baseline first. The config's own method has the config's options."""
+    """Builds the methods, baseline first. The config's own gets its options."""
 
     def built(name: str) -> Method:
         options = config.method_options if name == config.method else {}
@@ -296,7 +296,7 @@ def _methods(
 def _identity(
     experiment: Experiment, policy: Policy, methods: Mapping[str, Method]
 ) -> str:
-    """Of all that decides the measurements, so that none goes stale."""
+    """Hashes all that decides the measurements, so that none goes stale."""
     options = essentials(experiment.config).items()
     models = policy.model, *policy.own.values()
     code = {

@@ -80,7 +80,7 @@ def _jackknife(left_out: np.ndarray) -> float:
 
 
 def cells(figures: Mapping[str, Any]) -> list[str]:
-    """For the fields of a `Figures`, with one standard error."""
+    """Formats the figures as a table's cells, with one standard error."""
     gain = bias = variance = "unresolved"
     if figures["gain"] is not None:
         gain = "{gain:.4f} ± {gain_stderr:.4f}".format_map(figures)

@@ -23,7 +23,7 @@ class AnswerGame:
 
     A coalition's context is the prompt, every turn before the answer turn, and then
     `lead_in`. An eligible turn that it leaves out is replaced by `blank`, action and
-    observation both. Its worth is the answer's mean log-probability per token.
+    observation both. Its value is the answer's mean log-probability per token.
 
     Args:
         layout: The batch's layout.
@@ -99,7 +99,7 @@ class AnswerGame:
         self._shown = np.asarray(shown)
 
     def attribute(self, score: ScoreFn, plan: Plan | None = None) -> Attribution:
-        """Each turn's share of the worth, `[B, G, T]`.
+        """Returns each turn's share of the game's value, `[B, G, T]`.
 
         Args:
             score: As for `worth`.

@@ -85,7 +85,7 @@ class Estimator:
         score: ScoreFn | None = None,
         encode: Encode | None = None,
     ) -> Any:
-        """The advantages, `[rows, L]`, in the kind of `response_mask`.
+        """Returns advantages `[rows, L]`, in the array type of `response_mask`.
 
         Args:
             rollouts: The batch.
@@ -129,7 +129,7 @@ class Estimator:
         return ("responses",) if self.method == "graph" else ()
 
     def _rewards(self, layout: Layout, batch: Rollouts) -> dict[str, Any]:
-        """By the names that the rules give their arguments."""
+        """Returns the rewards, under the names of the rules' arguments."""
         earned, mask = layout.turn_rewards(batch.rewards), layout.turn_mask
         if batch.turn_rewards is not None:
             besides = _by_turn(layout, batch, batch.turn_rewards, 0.0)[..., :-1]
@@ -224,7 +224,7 @@ def _states(layout: Layout, batch: Rollouts) -> dict[str, Any]:
 def _by_turn(
     layout: Layout, batch: Rollouts, rows: Any, fill: float, read: Callable = float
 ) -> jax.Array:
-    """From a list for each row to `[B, G, T + 1]`."""
+    """Turns a list for each row into an array `[B, G, T + 1]`."""
     each = zip(rows, batch._turns, strict=True)
     values = [[read(x) for x in own] if turns else [] for own, turns in each]
     width = layout.turn_mask.shape[-1] + 1

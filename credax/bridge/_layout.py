@@ -171,7 +171,7 @@ class Layout:
         return [ids[chosen].tolist() for ids, chosen in rows]
 
     def _turn_tokens(self, responses: Any) -> tuple[list[list[Any]], list[list[Any]]]:
-        """For each row's turns, the action's ids, and the ids since the one before."""
+        """Returns the ids of each turn's action, and of the text that preceded it."""
         actions, observations = [], []
         rows = as_numpy("responses", responses), self._acted, self._real, self._turn
         for ids, acted, real, turn in zip(*rows, strict=True):
@@ -240,7 +240,7 @@ def as_flat_mask(
 
 
 def _slots(group_ids: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group, and its place in that group."""
+    """Returns each row's group, and its place in that group."""
     if isinstance(group_ids, int | np.integer):
         if group_ids < 1 or rows % group_ids:
             raise InputError(f"{rows} rows do not make groups of {group_ids}")

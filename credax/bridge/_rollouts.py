@@ -106,7 +106,7 @@ class Steps:
         self.joined = self._join(self._episodes())
 
     def to_rows(self, advantages: np.ndarray) -> Any:
-        """From the joined episodes' tokens to `[rows, L]`, in the batch's kind."""
+        """Maps the joined episodes' values to `[rows, L]`, in the batch's type."""
         dealt = np.zeros(self._acted.shape, np.float32)
         for row, (episode, start) in self._starts.items():
             real = self._real[row]
@@ -114,7 +114,7 @@ class Steps:
         return in_kind_of(self._rows.response_mask, dealt * self._acted)
 
     def _episodes(self) -> list[list[list[int]]]:
-        """For each episode and each of its steps, the rows that are copies of it."""
+        """Lists, for each step of each episode, the rows that are copies of it."""
         labels, order = plain(self._rows.episode_ids), plain(self._rows.step_ids)
         if not order and len(list(itertools.groupby(labels))) > len(set(labels)):
             raise InputError("the rows are shuffled, and no step_ids order them")

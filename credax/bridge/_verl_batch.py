@@ -48,7 +48,7 @@ def told_by(rows: list[dict[str, Any]], prompts: list[list[int]]) -> dict[str, A
 
 
 def _verl_agent(labels: Any) -> dict[str, Any]:
-    """Its `step_rewards` are discounted returns, and `rewards` what a step earned."""
+    """Reads verl-agent's batch, whose `step_rewards` are discounted returns."""
     episodes, anchors = plain(labels["traj_uid"]), labels.get("anchor_obs", [None])
     steps = list(range(len(episodes)))
     paid = labels["rewards"], labels["episode_rewards"], labels["episode_lengths"]
@@ -59,7 +59,7 @@ def _verl_agent(labels: Any) -> dict[str, Any]:
 
 
 def _rllm(labels: Any, tensors: Any) -> dict[str, Any]:
-    """Its `trajectory_ids` name a task and a role, so they are the groups."""
+    """Reads rLLM's batch, whose `trajectory_ids` are the groups."""
     groups, names = plain(labels["trajectory_ids"]), plain(labels["step_ids"])
     steps = [re.search(r"_step(\d+)$", name) for name in names]
     whole = as_numpy("traj_rewards", tensors["traj_rewards"]).sum(-1)

@@ -125,7 +125,7 @@ class TurnCreditTrainer(GRPOTrainer):
 
     @torch.no_grad()
     def _log_probs(self, *arrays: np.ndarray) -> torch.Tensor:
-        """Each process scores as many rows, as a sharded model needs."""
+        """Scores equally many rows in each process, as a sharded model needs."""
         place, width = self.accelerator, arrays[-1].shape[1]
         own = [
             torch.tensor(x).long().chunk(place.num_processes)[place.process_index]

@@ -151,7 +151,7 @@ def _exit_for(skipped: int, unfinished: int = 0) -> None:
 
 
 def _output_to_carry_on(logs: tuple[str, ...], options: Row, fields: Row) -> str:
-    """With no search named, an output of bisect, once a server's default, will do."""
+    """Lets an output of bisect, once the default, carry on if no search is named."""
     new, old = (
         _default_output(logs, Options.read(search | options), fields)
         for search in ({}, {"search": "bisect"})

@@ -38,7 +38,7 @@ _SLOW = ("counterfactual_shapley", "difference", "prover")
 _EXACT = {
     "prompts": "Exact: how many fixed problems are enumerated.",
     "batches": "Exact: independent batches for each method and policy.",
-    "budget": "Exact: an update may spend as many tokens as playing so many batches.",
+    "budget": "Exact: an update may spend as many tokens as playing this many batches.",
     "kl": "Exact: the size of the updates whose gain is measured.",
     "aggregation": "Exact: of the loss; token_mean and sequence_mean add a bias.",
 }

@@ -184,7 +184,7 @@ class _Job:
         return int(read_json(path)["tokens"])
 
     def _wanted(self) -> list[Wanted]:
-        """By seed, so that each warm start is loaded once."""
+        """Lists the runs by seed, so that each warm start is loaded once."""
         runs = [run for tuning in self.tunings for run in tuning.wanted()]
         return sorted(runs, key=lambda run: (run.seed in self._design.seeds, run.seed))
 

@@ -109,7 +109,7 @@ class Comparison:
         self.target = usual if target is None else target
 
     def difference(self, first: str, second: str, measure: str = "updates") -> Estimate:
-        """Of one method from another, paired by seed."""
+        """Returns the first method's lead over the second, paired by seed."""
         return paired(*(self.results[x][measure].values() for x in (first, second)))
 
     def tables(self) -> dict[str, Grid]:
@@ -175,7 +175,7 @@ class Comparison:
         return Grid(f"At equal {measure}: {amount:,}", header, rows)
 
     def _at_equal_time(self) -> Grid:
-        """Each seed has the time of its fastest method, which no run falls short of."""
+        """Compares at the fastest method's time, which every run has reached."""
         baseline, rows = self._design.arms[0], []
         results = {name: x["updates"] for name, x in self.results.items()}
         seconds = np.min([x.values("seconds") for x in results.values()], 0)
@@ -199,7 +199,7 @@ class Comparison:
         return Grid(title, [*header, "Seconds an update"], rows)
 
     def _tokens_needed(self, arm: Arm) -> list[float]:
-        """Within the budget, since only some runs go on past it."""
+        """Returns each seed's tokens to the target, if that is within the budget."""
         points = (
             [(x["tokens"], x["value"]) for x in run if x["tokens"] <= self.token_budget]
             for run in self.results[arm.name]["tokens"].curves

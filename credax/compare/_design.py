@@ -85,7 +85,7 @@ class Design:
         return Experiment(self.config_of(dataclasses.replace(self.arms[0], changes={})))
 
     def on_one_mesh(self) -> "Design":
-        """With the mesh that its most demanding arm would choose."""
+        """Returns the design with the mesh that its most demanding arm needs."""
         if len(possible_meshes(self.config)) == 1:
             mesh = possible_meshes(self.config)[0]
         else:
@@ -98,7 +98,7 @@ class Design:
         )
 
     def grid_of(self, arm: Arm) -> dict[str, list[Any]]:
-        """Without the options that its method lacks, or that the arm itself sets."""
+        """Returns the grid without options that the arm lacks or sets itself."""
         cls = find_class("method", arm.method or arm.name, METHODS, Method)
         own = set(option_fields(cls)) - set(arm.options or ())
         return {

@@ -22,7 +22,7 @@ def draw(
     metric: str,
     kind: str,
 ) -> bytes:
-    """Each method has its curves for each measure, which end at that one's limit."""
+    """Draws each method's curves for each measure, up to that measure's limit."""
     figure = new_figure(9, 3.4)
     panels = figure.subplots(1, 2, sharey=True)
     for column, (axes, measure) in enumerate(zip(panels, MEASURES, strict=True)):

@@ -51,7 +51,7 @@ class Grid(NamedTuple):
     rows: list[list[str]]
 
     def markdown(self) -> str:
-        """Without the title."""
+        """Formats the table as Markdown, without its title."""
 
         def line(cells: list[str]) -> str:
             return f"| {' | '.join(map(as_markdown, cells))} |"

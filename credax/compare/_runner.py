@@ -32,7 +32,7 @@ from credax.training import (
     warm_start,
 )
 
-_LONGEST = 10  # A run stops at so many times `steps`, though tokens are left.
+_LONGEST = 10  # A run stops at this many times `steps`, though tokens are left.
 _STARTS_KEPT = 64  # Of a token task. On text only one fits in memory.
 
 
@@ -112,7 +112,7 @@ class Runner:
 
 
 class _Run(Updates):
-    """It goes on until each of the wanted measures is in the record that is `kept`."""
+    """One run, which goes on until its record has all the wanted measures."""
 
     kept: Record
 
@@ -203,7 +203,7 @@ class _Run(Updates):
             self.kept.at[name] = self._point()
 
     def _point(self) -> Point:
-        """Of the present weights, which are evaluated once."""
+        """Returns the curve's point for the present weights, evaluating once."""
         record, design = self.kept, self._design
         if record.curve and record.curve[-1]["updates"] == record.updates:
             return record.curve[-1]

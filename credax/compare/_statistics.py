@@ -46,7 +46,7 @@ def paired(first: ArrayLike, second: ArrayLike) -> Estimate:
 
 
 def reaching(curve: Sequence[tuple[float, float]], target: float) -> float:
-    """Where straight lines through `(x, value)` first reach it; else infinity."""
+    """Interpolates the `x` at which the curve first reaches `target`, or infinity."""
     if curve[0][1] >= target:
         return curve[0][0]
     for (x, value), (next_x, next_value) in itertools.pairwise(curve):
@@ -56,7 +56,7 @@ def reaching(curve: Sequence[tuple[float, float]], target: float) -> float:
 
 
 def value_at(curve: Sequence[Point], measure: str, places: ArrayLike) -> np.ndarray:
-    """On straight lines between evaluations; past the last, that one's value."""
+    """Interpolates the curve linearly. Past its end, the last value holds."""
     return np.interp(
         np.asarray(places), [x[measure] for x in curve], [x["value"] for x in curve]
     )

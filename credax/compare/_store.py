@@ -162,7 +162,7 @@ class Folder:
 
 
 def budget_file(output: Path, design: Design) -> Path:
-    """It does not depend on the methods, so one can be added or edited."""
+    """Names the budget's file. It ignores the methods, so those may change."""
     shared = _deciding(design.base).items()
     names = ("task", "model", "warm_start", "steps", "batch_size", "group_size")
     kept = {k: x for k, x in shared if k.startswith(names)}

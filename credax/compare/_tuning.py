@@ -42,7 +42,7 @@ class Tuning:
         ]
 
     def missing(self) -> int:
-        """About so many runs."""
+        """Estimates the number of runs."""
         wanted, seeds = self.wanted(), self._design.seeds
         return len(wanted) + len(seeds) * any(x.seed not in seeds for x in wanted)
 

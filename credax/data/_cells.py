@@ -37,7 +37,7 @@ def structured(value: Any) -> Any:
 
 
 def list_columns(rows: list[dict[str, str]]) -> set[str]:
-    """Those in which every cell that is filled is in brackets."""
+    """Returns the columns in which every filled cell is in brackets."""
     names = {name for row in rows for name in row}
     return names - {
         name

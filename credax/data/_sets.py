@@ -30,7 +30,7 @@ def local_copy(name: str) -> Path | None:
 
 
 def fetch(name: str) -> Path:
-    """Its `local_copy`; or else it is downloaded the first time, and kept."""
+    """Returns the set's `local_copy`, or else downloads and keeps it."""
     if copy := local_copy(name):
         return copy
     found = DATA_SETS[name]

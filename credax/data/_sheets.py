@@ -21,7 +21,7 @@ _USUAL_NAMES = {
 
 
 def read_sheet(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row that is not empty, by the header's names, with its first line."""
+    """Yields each non-empty row as a dict, with the number of its first line."""
     csv.field_size_limit(_LONGEST_CELL)
     with path.open(encoding="utf-8-sig", newline="") as file:
         try:

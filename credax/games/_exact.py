@@ -37,7 +37,7 @@ def leave_one_out(
     """Measures what the full coalition loses without each player.
 
     `values[i] = v(all) - v(all but i)`, from `N + 1` evaluations. Two players who can
-    stand in for each other both get 0; `shapley` splits their worth instead.
+    stand in for each other both get 0; `shapley` splits their value instead.
 
     Args:
         value_fn: Maps one `bool[N]` mask (True = kept) to a scalar. It is vmapped.
@@ -193,7 +193,7 @@ def pairwise_interactions_plan(
 
 
 def shapley_values(worth: jax.Array) -> jax.Array:
-    """`[N]` values from the worths of all `2**N` coalitions, in binary order."""
+    """`[N]` values from the values of all `2**N` coalitions, in binary order."""
     n = len(worth).bit_length() - 1
     by_size = jnp.array([shapley_weight(n, size) for size in range(n)])
     weights = by_size[jax.lax.population_count(jnp.arange(len(worth) // 2))]
@@ -238,7 +238,7 @@ def _every_coalition(real: jax.Array, solve: Callable[..., Attribution]) -> Plan
 
 
 def _without_padded(real: jax.Array) -> jax.Array:
-    """For each coalition, the row of its real members: the padded change nothing."""
+    """Maps each coalition to the row of its real members, without padding."""
     return jnp.arange(2 ** len(real)) & (real << jnp.arange(len(real))).sum()
 
 

@@ -1,4 +1,4 @@
-"""ContextCite: a sparse linear fit to the worths of random masks."""
+"""ContextCite: a sparse linear fit to the values of random masks."""
 
 import functools
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ def lasso(
     """Finds the few players that matter, from fewer evaluations than there are players.
 
     Each of `budget` masks keeps each player with probability 1/2, and `fit_lasso` fits
-    their worths. The weights estimate shrunken Banzhaf values, so they need not sum to
+    their values. The weights estimate shrunken Banzhaf values, so they need not sum to
     `v(all) - v(none)`. ContextCite's worth is the logit of the answer's probability,
     divided by its number of tokens.
 
@@ -49,7 +49,7 @@ def lasso(
         value_fn: Maps one `bool[N]` mask (True = kept) to a scalar. It is vmapped.
         num_players: `N`, at least 1.
         budget: The evaluations of each game, at least 8.
-        alpha: The penalty, in units of the worth.
+        alpha: The penalty, in units of the value.
         standardise: Whether masks are scaled to unit variance, as in ContextCite.
         player_mask: True for real players, shape `[..., N]`. The others are never kept
             and get exactly 0; the real ones draw what they would without them.
@@ -124,13 +124,13 @@ def fit_lasso(
 
     Args:
         masks: Any coalitions, True = kept, shape `[..., M, N]`.
-        worth: Their worths, shape `[..., M]`.
-        alpha: The penalty, in units of the worth.
+        worth: Their values, shape `[..., M]`.
+        alpha: The penalty, in units of the value.
         standardise: Whether `s` is the standard deviation.
 
     Returns:
         Float32 weights, shape `[..., N]`; exactly 0 for a column that never varies, and
-        if the worths tie. Identical columns share their weight equally.
+        if the values tie. Identical columns share their weight equally.
 
     Examples:
         >>> masks = [[0, 0], [1, 0], [0, 1], [1, 1]]

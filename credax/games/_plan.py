@@ -1,4 +1,4 @@
-"""What every attribution method shares: masks to evaluate, then shares from worths."""
+"""What every attribution method shares: masks to evaluate, then shares from values."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -71,7 +71,7 @@ class Plan:
         masks: The coalitions, True = kept, shape `[..., M, N]`. A padded player is
             never kept.
         needed: False for the rows that only fill the shape, `[..., M]`. They need no
-            evaluation, and whatever is given as their worth is ignored.
+            evaluation, and whatever is given as their value is ignored.
         player_mask: True for real players, shape `[..., N]`; or for real groups.
 
     Examples:
@@ -89,7 +89,7 @@ class Plan:
     _solve: Partial = dataclasses.field(repr=False)
 
     def attribute(self, worth: ArrayLike | Sequence[Any]) -> Attribution:
-        """Turns the worth of each mask, `[..., M]`, into the players' shares.
+        """Turns the value of each mask, `[..., M]`, into the players' shares.
 
         `worth` may have more leading axes than the plan, for several games that were
         played on the same masks.
@@ -179,7 +179,7 @@ def uniform_by_player(key: jax.Array, real: jax.Array, count: int) -> jax.Array:
 
 
 def random_places(key: jax.Array, real: jax.Array, count: int) -> jax.Array:
-    """Each player's place in `count` shuffles, `[count, N]`; the padded come last."""
+    """Returns each player's place in `count` shuffles, `[count, N]`; padding last."""
     return jnp.where(real, uniform_by_player(key, real, count), 2).argsort().argsort()
 
 
@@ -190,7 +190,7 @@ def run(
     chunk_size: int,
     budget: int | None = None,
 ) -> Attribution:
-    """Both steps, for a game written in JAX."""
+    """Evaluates the plan's masks with a JAX game, and attributes the values."""
     chunk_size = as_size("chunk_size", chunk_size)
     if not isinstance(args, tuple):
         raise InputError("args must be a tuple, as in args=(weights,)")

@@ -44,7 +44,7 @@ class OpenAIJudge(ChatServer, LanguageModelJudge):
     Attributes:
         constrain: Whether the server must hold the reply to the options, by a schema.
         concurrency: How many calls run at once.
-        max_failures: It raises once so many of the last twice as many calls have
+        max_failures: It raises once N of the last 2 N calls have
             failed.
         cache_dir: Where verdicts are kept; by default `$CREDAX_CACHE`, or else
             `~/.cache/credax`.

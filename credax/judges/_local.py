@@ -31,7 +31,7 @@ class LocalJudge(LanguageModelJudge):
     Attributes:
         model: A hub name or a folder, as for `credax.models.load_pretrained`.
         dtype: `float32` or `bfloat16`.
-        max_failures: It raises once so many of the last twice as many calls have
+        max_failures: It raises once N of the last 2 N calls have
             failed. Here only a prompt that is too long for the model fails.
         cache_dir: Where verdicts are kept; by default `$CREDAX_CACHE`, or else
             `~/.cache/credax`.

@@ -26,12 +26,12 @@ class Write(Protocol):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Writing(Criterion):
-    """Its `question` only names the work, for an error.
+    """A request for the judge to write. Its `question` only names it in errors.
 
     Attributes:
         work: Given the means to ask, the episodes, and the turns that were marked,
             returns the texts for `Verdicts.written`.
-        width: Each is cut to so many bytes.
+        width: Each is cut to this many bytes.
     """
 
     work: Callable[[Write, Episodes, np.ndarray], Sequence[str]]

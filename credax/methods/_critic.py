@@ -43,11 +43,11 @@ class Critic(NamedTuple):
         return cls(backbone, params | head, _optimizer(0.0).init(params | head))
 
     def values(self, probes: Probes, trajectory: Trajectory) -> jax.Array:
-        """Its estimate before each turn, `[B, G, T]`."""
+        """Estimates the value before each turn, `[B, G, T]`."""
         return self._estimates(probes, _before_turns(trajectory))
 
     def fitted(self, trajectory: Trajectory, targets: jax.Array, rate: float) -> Self:
-        """After one Adam step towards `[B, G, T]` targets."""
+        """Returns the critic after an Adam step towards `[B, G, T]` targets."""
 
         def loss(values: jax.Array) -> jax.Array:
             return jnp.square(values - targets).mean(where=trajectory.turn_mask)
@@ -55,11 +55,11 @@ class Critic(NamedTuple):
         return self._descended(_before_turns(trajectory), loss, rate)
 
     def after(self, probes: Probes, rows: Tokens) -> jax.Array:
-        """Its estimate at the end of each of `[..., L]` rows."""
+        """Estimates the value at the end of each of `[..., L]` rows."""
         return self._estimates(probes, Places.at_ends(rows))
 
     def fitted_after(self, rows: Tokens, loss: Loss, rate: float) -> Self:
-        """After one Adam step on a `loss` of the estimates that `after` gives."""
+        """Returns the critic after an Adam step on a `loss` of `after`'s values."""
         return self._descended(Places.at_ends(rows), loss, rate)
 
     def _estimates(self, probes: Probes, places: Places) -> jax.Array:

@@ -49,7 +49,7 @@ def misread(
     count: int = 2,
     other_key: jax.Array | None = None,
 ) -> jax.Array:
-    """With chance `noise`, a label becomes another of `count`, drawn by `other_key`."""
+    """Replaces each label, with chance `noise`, by another of `count` labels."""
     if not noise:
         return labels
     shift = where & jax.random.bernoulli(key, noise, labels.shape)
@@ -64,7 +64,7 @@ def total(trajectory: Trajectory, fact: str) -> jax.Array:
 
 
 def succeeded(trajectory: Trajectory) -> jax.Array:
-    """By a full `success`, if the task reports that, and else by a positive return."""
+    """Marks a full `success` if the task reports that, or else a positive return."""
     if "success" in trajectory.info:
         return total(trajectory, "success") > 1 - 1e-4
     return trajectory.returns > 0

@@ -51,7 +51,7 @@ def attend(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
 
 
 def attend_causally(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array:
-    """For a mask that hides later tokens: no block of queries meets later keys."""
+    """Attends under a causal mask, so a block of queries skips later keys."""
     length = q.shape[2]
     count = min(max(length // _BLOCK, 1), _MAX_QUERY_BLOCKS)
     edges = [length * index // count for index in range(count + 1)]
@@ -65,7 +65,7 @@ def attend_causally(q: jax.Array, seen: KeyValues, mask: jax.Array) -> jax.Array
 def attend_up_to(
     reach: jax.Array, q: jax.Array, seen: KeyValues, mask: jax.Array
 ) -> jax.Array:
-    """For a mask that hides the keys from `reach` on, which a CPU then never reads."""
+    """Attends under a mask that hides keys from `reach` on; a CPU skips those."""
     width = mask.shape[-1]
     if width < 2 * _BLOCK:
         return attend(q, seen, mask)

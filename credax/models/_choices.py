@@ -35,7 +35,7 @@ class Choices:
     """A list of actions that remembers where they part ways."""
 
     def __init__(self, actions: Sequence[Sequence[int]] | np.ndarray):
-        """They may be padded with -1."""
+        """Takes the actions' token ids, which may be padded with -1."""
         lengths = np.fromiter(map(len, actions), int)
         self.table = np.full((len(actions), lengths.max()), -1, np.int32)
         filled = np.arange(lengths.max()) < lengths[:, None]
@@ -57,7 +57,7 @@ def choice_log_probs(
     asked: Sequence[tuple[np.ndarray, Choices, np.ndarray]],
     temperature: float,
 ) -> list[np.ndarray]:
-    """For each context and its list, the log-probabilities of the numbered actions."""
+    """Returns the log-probabilities of the chosen actions of each context's list."""
     forks: dict[
         tuple[int, tuple[int, ...]], np.ndarray
     ] = {}  # Where the model chooses.
@@ -89,7 +89,7 @@ def sample_choices(
     choices: Sequence[Choices],
     temperature: float,
 ) -> tuple[Tokens, np.ndarray]:
-    """As `Engine.sample`. The model runs only where the listed actions part ways."""
+    """Samples listed actions. The model runs only where they begin to differ."""
     ids = np.zeros((len(contexts), limits.max()), np.int32)
     log_prob, length = np.zeros(ids.shape, np.float32), np.zeros(len(ids), np.int32)
 

@@ -17,7 +17,7 @@ class Sight:
 
     Attributes:
         rope: Its rotary embedding; None gives it no positions.
-        window: It sees only so many latest tokens, its own included; 0 sees all.
+        window: It sees only this many latest tokens, its own included; 0 sees all.
     """
 
     rope: Rope | None

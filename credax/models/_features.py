@@ -70,7 +70,7 @@ def read_features(model: Transformer, places: Places) -> tuple[jax.Array, jax.Ar
 def feature_packs(
     model: Transformer, places: Places, trained: Collection[str] = ()
 ) -> Iterator[tuple[Pack, np.ndarray]]:
-    """Each with the flat indices of the places that it answers."""
+    """Yields each pack, with the flat indices of the places that it answers."""
     ids, _, row, place, wanted = jax.device_get(replicated(places))
     chosen = np.flatnonzero(wanted)
     rows, row = np.unique(row.ravel()[chosen], return_inverse=True)

@@ -49,7 +49,7 @@ def merge_lora(model: Transformer, *, dtype: str = "float32") -> Transformer:
 def merged_weights(
     model: Transformer, adapter_dtype: str = "float32"
 ) -> Iterator[tuple[tuple[Any, ...], np.ndarray]]:
-    """Each array by its path, in float32 on the host, with any adapter folded in."""
+    """Yields each array by its path, in float32, with any adapter folded in."""
     adapters = adapters_of(model)
     for path, variable in nnx.to_flat_state(nnx.state(model)):
         if not isinstance(variable, nnx.LoRAParam):
@@ -66,7 +66,7 @@ def rounded(weight: ArrayLike, dtype: str) -> np.ndarray:
 
 
 def adapters_of(model: Transformer) -> dict[str, Adapter]:
-    """By the projection's path, such as `layers.0.mlp.up_proj`."""
+    """Returns the adapters by path, such as `layers.0.mlp.up_proj`."""
     return {
         ".".join(map(str, path[:-1])): node
         for path, node in nnx.iter_graph(model)

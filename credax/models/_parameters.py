@@ -62,7 +62,7 @@ def with_own_copies(params: Params, roles: Collection[int]) -> Params:
 
 
 def narrowed(params: Params, dtype: str) -> Params:
-    """With the kernels in the dtype that they multiply in, which changes no output."""
+    """Casts the kernels to the dtype that they multiply in; no output changes."""
     return {
         name: x.astype(dtype) if name.endswith("/kernel") else x
         for name, x in params.items()

@@ -174,7 +174,7 @@ def draw(
     legal: jax.Array | None,
     temperature: ArrayLike,
 ) -> tuple[jax.Array, jax.Array]:
-    """Each row's token for a `place` of its action, and its log-probability."""
+    """Samples each row's token at a `place` of its action, with its log-probability."""
     greedy = jnp.equal(temperature, 0)
     log_probs = model.log_probs(
         hidden, temperature=jnp.where(greedy, 1.0, temperature), legal=legal

@@ -135,7 +135,7 @@ class Transformer(nnx.Module):
     def _listed_log_probs(
         self, hidden: jax.Array, tokens: jax.Array, temperature: ArrayLike
     ) -> jax.Array:
-        """As `log_probs`, but only over `[n, K]` distinct tokens, which -1 pads."""
+        """Works like `log_probs`, over `[n, K]` distinct tokens, which -1 pads."""
         logits = einsum("nd,nkd->nk", hidden, self._output_table[tokens]) / temperature
         return jax.nn.log_softmax(jnp.where(tokens >= 0, logits, -1e30))
 

@@ -39,12 +39,12 @@ class Arm(compare.Arm):
         )
 
     def on_task(self, **options: Any) -> "Arm":
-        """With other options of the task, for the updates alone."""
+        """Returns the arm with other task options, for the updates alone."""
         changes = {f"task_options.{name}": x for name, x in options.items()}
         return dataclasses.replace(self, changes={**self.changes, **changes})
 
     def at_rate(self, rate: float) -> "Arm":
-        """With no grid of learning rates."""
+        """Returns the arm at a fixed learning rate, with no grid."""
         changes = {**self.changes, "optimizer.learning_rate": rate}
         return dataclasses.replace(self, changes=changes)
 
@@ -63,7 +63,7 @@ class Arm(compare.Arm):
         )
 
     def with_noisy_judge(self) -> "Arm":
-        """For a method that reads labels: a fifth of them are wrong."""
+        """Returns the arm with a fifth of its judge's labels wrong."""
         return self.variant("noisy", "20% wrong", noise=0.2)
 
 
@@ -128,7 +128,7 @@ class Setting:
 
 
 class Claim(NamedTuple):
-    """That one arm beats another, in success or by a higher `watched` metric.
+    """A claim that one arm beats another, in success or in a `watched` metric.
 
     A lead under `effect` would not matter. `at_start` compares the warm starts.
     """
@@ -251,7 +251,7 @@ class Benchmark:
         )
 
     def config_of(self, arm: str) -> Config:
-        """For training one arm alone."""
+        """Returns the config that trains one arm alone."""
         check_choice("arm", arm, arms := {x.name: x for x in self.arms})
         own = arms[arm]
         method = {"method": own.method, "method_options": dict(own.options or {})}
@@ -259,7 +259,7 @@ class Benchmark:
 
 
 class EpisodeSize(NamedTuple):
-    """In tokens. The first two are about the most that the config allows."""
+    """An episode's size in tokens. The first two fields are near the maximum."""
 
     context: int
     contexts: int

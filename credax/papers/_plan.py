@@ -50,7 +50,7 @@ def plan(
 
 
 def memory_of(table: Benchmark, config: Config) -> tuple[Config, Footprint]:
-    """On the devices that are supposed: the config with its mesh, and its needs."""
+    """Returns the config with its mesh on the supposed devices, and its memory."""
     shape = as_run(ARCHITECTURES[config.model.pretrained][0], config.model)
     size, method = table.episode, make_method(config.method, config.method_options)
     spec = Spec(

@@ -146,7 +146,7 @@ def _benchmark(
 
 
 def _other_file(name: str) -> StandIn | None:
-    """Only its size can tell that a copy is the whole set."""
+    """Notes a local copy whose size shows that it is not the whole set."""
     copy, size = local_copy(name), DATA_SETS[name].megabytes
     if not copy or math.isclose(copy.stat().st_size / 1e6, size or 0, rel_tol=0.03):
         return None

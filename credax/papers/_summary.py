@@ -42,7 +42,7 @@ def summarise(table: Table, found: Comparison, checked: dict[str, Any]) -> Summa
 
 
 def page(table: Table, summary: Summary, recipe: Recipe | None = None) -> str:
-    """In Markdown, without a heading."""
+    """Writes the table's page in Markdown, without a heading."""
     setting, config = table.setting, table.setting.config
     model = config.model.pretrained or (
         f"a transformer (width {config.model.width}, layers {config.model.num_layers})"
@@ -79,7 +79,7 @@ def page(table: Table, summary: Summary, recipe: Recipe | None = None) -> str:
 
 
 def run_check(check: Check, config: Config, **options: Any) -> dict[str, list[float]]:
-    """By name, a mean with its margin and its number of samples."""
+    """Returns each measure's mean, its margin and its number of samples."""
     (experiment := Experiment(config)).check()
     cache = cache_folder(options.get("cache_dir"), config.warm_start)
     policy = first_policy(experiment, cache, Progress(options.get("quiet", False)))

@@ -34,7 +34,7 @@ def halved(setting: Setting) -> Setting:
 def hops_with(
     name: str, options: dict[str, Any], token_budget: int, watched: dict[str, str]
 ) -> Setting:
-    """That setting with what a paper needs, on half the seeds."""
+    """Returns the `hops` setting with a paper's options, on half the seeds."""
     config = dataclasses.replace(
         HOPS.config, task_options=HOPS.config.task_options | options
     )
@@ -113,7 +113,7 @@ def crew_setting(
 
 
 def crew_audit(team: str, arms: tuple[Arm, ...], **team_options: Any) -> Audit:
-    """On a code of one binary digit, whose episodes can be enumerated."""
+    """Audits a team on a code of one binary digit, which can be enumerated."""
     options = {"num_slots": 1, "num_digits": 2, "sloppiness": 0.3, "laziness": 0.3}
     config = dataclasses.replace(
         DEFAULT_CONFIG,

@@ -95,7 +95,7 @@ class PolicyActor(NamedTuple):
 
     @property
     def _chunk_size(self) -> int:
-        """About one turn's worth, so that short turns read little padding."""
+        """Returns about one turn's tokens, so that short turns read little padding."""
         spec = self.task.spec
         return min(max(spec.max_length // spec.max_turns, 1), _MAX_CHUNK)
 

@@ -40,7 +40,7 @@ def fork_in_pairs(
     trajectory: Trajectory,
     turns: jax.Array,
 ) -> tuple[Trajectory, jax.Array]:
-    """The same, `[B, G, F, 2]`. A pair shares its luck, and its second the action."""
+    """Forks in pairs that share their keys. The second keeps the turn's action."""
     shape = (*trajectory.truncated.shape, turns.shape[-1])
     turns, keys = (
         jnp.repeat(x, 2, -1)
@@ -119,7 +119,7 @@ def _branch(
     edits: Edits | None,
     held: jax.Array | None = None,
 ) -> tuple[Trajectory, jax.Array]:
-    """Repeats so many `turns` `[B, G, F]`, then plays on with those rollout `keys`."""
+    """Repeats the first `turns` `[B, G, F]`, then plays on with the rollout `keys`."""
     check_needs("a fork or replay", task, {"fork"})
     shape, spec = turns.shape, task.spec
     size, count = math.prod(shape[:-1]), shape[-1]

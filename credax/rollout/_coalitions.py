@@ -24,7 +24,7 @@ def coalition_returns(
             instance those of `credax.shapley_plan`.
 
     Returns:
-        The worth of each coalition, shape `[B, G, M]`.
+        The value of each coalition, shape `[B, G, M]`.
     """
     generator = generator_for(task, trajectory.truncated.size)
     silent = ~jnp.asarray(masks, bool)

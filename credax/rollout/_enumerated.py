@@ -168,7 +168,7 @@ def _all_actions(
 def _play_scripts(
     play_chunk: Any, problem: np.ndarray, scripts: np.ndarray
 ) -> Trajectory:
-    """In chunks of one shape, so that the loop compiles once."""
+    """Plays the scripts in chunks of one shape, so that the loop compiles once."""
     rows = np.arange(len(problem))
     chunks = np.pad(rows, (0, -len(rows) % _CHUNK)).reshape(-1, _CHUNK)
     parts = [play_chunk(problem[chunk], scripts[chunk]) for chunk in chunks]

@@ -83,7 +83,7 @@ class Tree:
         return jnp.exp(log_probs.sum(-1)) / (self.episodes.problem.max() + 1)
 
     def expected_return(self, policy: Policy) -> jax.Array:
-        """Its `jax.grad` is the exact policy gradient."""
+        """Returns the exact return. Its `jax.grad` is the exact policy gradient."""
         return self.probabilities(self.log_probs(policy)) @ self.episodes.returns
 
     def values(self, policy: Policy) -> jax.Array:

@@ -57,7 +57,7 @@ class Padded:
         start: Start,
         script: Script | None = None,
     ) -> tuple[Trajectory, jax.Array]:
-        """Without a policy, the task's demonstrator plays."""
+        """Plays the episodes. Without a policy, the task's demonstrator does."""
         actor = Demonstrator(task) if policy is None else PolicyActor(policy, task)
         played = play_episodes(actor, task, start, script)
         # An episode that only repeats its script is never read.
@@ -210,7 +210,7 @@ class Pooled(NamedTuple):
         queries: Queries,
         temperature: float,
     ) -> np.ndarray:
-        """Each process reads its share. The queries are in the order of their rows."""
+        """Scores the queries, which are sorted by row. Processes share the work."""
         rows = own_share(len(sequences))
         own = sequences[rows.start : rows.stop], queries.within(np.array(rows, int))[1]
         self.engine.load(model)
@@ -252,7 +252,7 @@ Generator = Padded | Pooled
 
 
 def generator_for(task: Task, episodes: int, *, forks: bool = False) -> Generator:
-    """For about so many episodes."""
+    """Chooses the generator for a task, sized for about `episodes` episodes."""
     return Padded() if task.jittable else Pooled.of(task, episodes, forks)
 
 

@@ -20,7 +20,7 @@ def call_hook(
     *arguments: Any,
     progress: Callable[[], Any] = tuple,
 ) -> T:
-    """Its owner may set a `timeout`. On a token task it is only traced."""
+    """Calls a hook, under its owner's `timeout`. On a token task it is only traced."""
     owner = getattr(hook, "__self__", hook)
     if task.jittable or is_built_in(type(owner)):
         return hook(*arguments)

@@ -34,7 +34,7 @@ class Layout:
     def fields(
         self, task: Task, episodes: Mapping[int, Record], count: int
     ) -> dict[str, Any]:
-        """Those of `count` episodes. One that is not among the `episodes` is blank."""
+        """Lays out a trajectory of `count` episodes. A missing one is blank."""
         spec, played = task.spec, episodes.values()
         longest = max(len(context.ids) for x in played for context in x.contexts)
         is_fixed = task.jittable or spec.max_tokens <= _SMALL_ROOM

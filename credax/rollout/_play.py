@@ -59,12 +59,12 @@ class Script(NamedTuple):
     actions: Tokens  # `[N, T, A]`
     log_prob: jax.Array  # `[N, T, A]`
     turns: jax.Array  # How many are repeated, `[N]`.
-    rollout_key: jax.Array  # The task's luck in those turns, `[N]`.
+    rollout_key: jax.Array  # The task's randomness in those turns, `[N]`.
     edits: Edits | None = None
     source: Trajectory | None = None  # If given, a turn that is as it was is repeated.
     requests: jax.Array | None = None  # The source's `info["request"]`, `[N, T]`.
     skipped: jax.Array | None = None  # Those that the host need not play, `[N]`.
-    held: jax.Array | None = None  # Whether one more is repeated, on new luck, `[N]`.
+    held: jax.Array | None = None  # Whether one more is repeated, with new keys, `[N]`.
 
 
 class Carry(NamedTuple):
@@ -202,7 +202,7 @@ def play_turn(
 @jax.jit
 @jax.vmap
 def turn_keys(key: jax.Array, role: jax.Array, count: jax.Array) -> list[jax.Array]:
-    """Keyed by the agent's own turn count, so others' turns don't shift its luck."""
+    """Keyed by the agent's own turn count, so others' turns don't shift its keys."""
     fold = jax.random.fold_in
     streams = (fold(key, _POLICY_STREAM), fold(key, _TASK_STREAM))
     return [fold(fold(stream, role), count) for stream in streams]

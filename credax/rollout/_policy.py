@@ -94,12 +94,12 @@ class Policy:
         return scores
 
     def _readers(self, roles: Sequence[int]) -> list[tuple[Transformer, np.ndarray]]:
-        """Each model that is in use, with the contexts that it reads."""
+        """Returns each model that is in use, with the contexts that it reads."""
         owners = self._owners(np.array(roles))
         return [(self.model_of(role), np.flatnonzero(own)) for role, own in owners]
 
     def _owners(self, roles: np.ndarray) -> list[tuple[int, np.ndarray]]:
-        """Each role with its own model, or -1 for the rest, and where it stands."""
+        """Returns each role with its own model (-1 for the rest), and its mask."""
         owners = np.where(np.isin(roles, [*self.own]), roles, -1)
         return [(role, owners == role) for role in np.unique(owners).tolist()]
 
@@ -193,7 +193,7 @@ class Actions(NamedTuple):
     def asked(
         self, contexts: np.ndarray
     ) -> tuple[list[np.ndarray], Queries, tuple[np.ndarray, ...]]:
-        """Of the True `[N, C]`: what to read, what to ask, and where answers belong."""
+        """Returns the masked contexts' tokens and queries, and the answers' places."""
         episode, context = np.nonzero(self.length * contexts)
         sequences = [
             self.tokens[n, c, : self.length[n, c]]

@@ -97,8 +97,8 @@ class Probes:
     ) -> Trajectory:
         """Has rollout `i` of every group played by `make_policy(i)`, giving `[B, G]`.
 
-        All get the same luck. A token task vmaps `at_once` policies; on text only one
-        exists at a time.
+        All get the same random numbers. A token task vmaps `at_once` policies; on text
+        only one exists at a time.
         """
 
         def column(
@@ -115,7 +115,7 @@ class Probes:
     def fork(
         self, key: jax.Array, trajectory: Trajectory, turns: ArrayLike
     ) -> Trajectory:
-        """Repeats episodes up to a turn, and plays on from there with fresh luck.
+        """Repeats episodes up to a turn, and plays on from there with new randomness.
 
         Args:
             key: The source of the new randomness.
@@ -125,7 +125,7 @@ class Probes:
 
         Returns:
             Whole episodes, `[B, G, F]`. Their `rollout_key` holds only from the fork
-            on, so forking a fork would give its earlier turns other luck.
+            on, so forking a fork would give its earlier turns other random numbers.
         """
         forks, read = fork(
             self.generator, key, self.policy, self.task, trajectory, jnp.asarray(turns)
@@ -136,7 +136,7 @@ class Probes:
     def fork_in_pairs(
         self, key: jax.Array, trajectory: Trajectory, turns: ArrayLike
     ) -> Trajectory:
-        """Forks twice at each of the `turns`, on the same fresh luck: `[B, G, F, 2]`.
+        """Forks twice at each turn, with the same new random numbers: `[B, G, F, 2]`.
 
         The first of a pair draws the turn's action anew, and the second keeps it. So
         the second's return less the first's is an unbiased estimate of the advantage.
@@ -160,8 +160,8 @@ class Probes:
         """Plays each episode again in `M` ways, on its own random keys.
 
         Turns before the first change are repeated. The later ones are sampled with the
-        luck that they had, so they differ only as far as the change makes them. A
-        replay that changes no played turn costs nothing, and is the episode.
+        random numbers that they had, so they differ only as far as the change makes
+        them. A replay that changes no played turn costs nothing, and is the episode.
 
         Args:
             key: The source of the redrawn actions.
@@ -171,8 +171,8 @@ class Probes:
             redrawn: Turns whose action is sampled afresh, shaped likewise.
             silenced_roles: Agents whose every turn is silenced, shape `[M, roles]` or
                 `[B, G, M, roles]`.
-            fresh_luck: True draws all luck anew, the task's too, from the first action
-                that differs.
+            fresh_luck: True draws all random numbers anew, the task's too, from the
+                first action that differs.
 
         Returns:
             Whole episodes, `[B, G, M]`.

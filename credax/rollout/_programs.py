@@ -61,7 +61,7 @@ def play_programs(
     layout: Layout | None = None,
     wants: frozenset[str] = frozenset(),
 ) -> Trajectory:
-    """Each process plays its share of the episodes, and all get the trajectory."""
+    """Plays a batch. Each process plays its share, and all get the trajectory."""
     spec, program = task.spec, as_program(task)
     sources = {"own": start.rollout_key}
     if script is not None:

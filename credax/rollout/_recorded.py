@@ -23,7 +23,7 @@ class Recorded(NamedTuple):
 
     @classmethod
     def of(cls, trajectory: Trajectory, width: int) -> Self:
-        """From `[B, G]` episodes, whose actions have at most `width` tokens."""
+        """Records `[B, G]` episodes, whose actions have at most `width` tokens."""
         keys = jnp.stack([trajectory.reset_key, trajectory.rollout_key], -1)
         recorded = cls(
             trajectory.problem, jax.random.key_data(keys), trajectory.actions(width)[0]
@@ -40,7 +40,7 @@ class Recorded(NamedTuple):
 def play_or_repeat(
     key: jax.Array, probes: Probes, recorded: Recorded, repeated: jax.Array
 ) -> Trajectory:
-    """As `probes.play`, but where `repeated` `[B * G]` is True, the recorded episode.
+    """Works like `probes.play`, but repeats the record where `repeated` `[B * G]`.
 
     Its log-probabilities are the current policy's, so that clipping starts from there.
     """

@@ -54,7 +54,7 @@ class Scheduler:
     def wait(
         self, number: int, item: Any, function: Callable[[list[Any]], Any] | None = None
     ) -> Any:
-        """For a program: its `answer`, or its result of a `function` of many items."""
+        """Blocks a program until its `answer`, or its result of `function`, comes."""
         self._news.put((number, _Waiting(function, item, result := Future[Any]())))
         if self._is_closed:
             raise Cancelled

@@ -23,7 +23,7 @@ _PROCESS: Any = random.random.__self__, np.random.rand.__self__  # type: ignore[
 
 
 class Generators:
-    """Each is made when it is first drawn from."""
+    """An episode's random generators, each made when it is first used."""
 
     def __init__(self, seed: int):
         self.seed, self.made = seed, dict[type, Any]()
@@ -73,7 +73,7 @@ def redirect_generators(code: Callable[..., Any]) -> None:
 
 @contextlib.contextmanager
 def own_generators(seed: int) -> Iterator[Generators]:
-    """For this thread, and the calls that it hands to a `Worker`."""
+    """Gives this thread, and its calls on a `Worker`, their own generators."""
     token = _OWN.set(generators := Generators(seed))
     try:
         yield generators
@@ -86,7 +86,7 @@ class StartAgain(InputError):
 
 
 class ProcessGenerators:
-    """For code that reaches the process's generators themselves, as SciPy does.
+    """Guards the process's generators, which code such as SciPy's uses directly.
 
     Once a call is seen to, calls take turns, each with its episode's state of those.
     """

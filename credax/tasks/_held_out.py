@@ -19,14 +19,14 @@ def gist(text: str) -> str:
 
 
 def source_of(record: dict[str, Any]) -> str:
-    """In verl's files, and so Search-R1's, one file may hold several sets."""
+    """Returns a record's set. In verl's files, one file may hold several."""
     return str(record.get("data_source") or "").strip().replace("/", "_")
 
 
 def set_names(
     places: Sequence[str], sources: Sequence[str], files: tuple[str, ...]
 ) -> list[str]:
-    """Each record's file, if there are several; and its source, if that file mixes."""
+    """Names each record's set by its file, and by its source if the file mixes."""
     pairs = [(file_name(x, files), y) for x, y in zip(places, sources, strict=True)]
     counts = collections.Counter(file for file, _ in set(pairs))
     return [
@@ -37,7 +37,7 @@ def set_names(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Split(Task):
-    """In the held-out task, `_training` is the task that it was made from."""
+    """A task with a held-out twin, whose `_training` is the original."""
 
     _training: Any = dataclasses.field(default=None, metadata={"internal": True})
 

@@ -48,7 +48,7 @@ def turn_text(task: Task, episode: Trajectory, turn: int, *, action: bool) -> st
 
 
 def padded_text(row: Any) -> str:
-    """From bytes that are padded with zeros, and may be cut within a character."""
+    """Decodes bytes that are padded with zeros, and may end within a character."""
     return np.asarray(row).tobytes().rstrip(b"\0").decode(errors="ignore")
 
 

@@ -86,10 +86,10 @@ class Playable(abc.ABC):
         return False
 
     def _before_batch(self, *, forks: bool) -> None:  # noqa: B027
-        """Before episodes are played together: fresh ones, or `forks`."""
+        """Is called before a batch is played: of fresh episodes, or of `forks`."""
 
     def _after_batch(self) -> None:  # noqa: B027
-        """After all of them have ended."""
+        """Is called after all of a batch's episodes have ended."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ class Gold(NamedTuple):
 
 @runtime_checkable
 class HasGold(Protocol):
-    """It also marks searches by `info["eligible"]`, and answers by `"answered"`."""
+    """A task with a right answer. Its `info` marks `eligible` and `answered` turns."""
 
     def gold(self, state: Any) -> Gold:
         """The right answer to the problem that `reset` returned `state` for."""
@@ -51,12 +51,12 @@ class HasHint(Protocol):
 @runtime_checkable
 class HasKinds(Protocol):
     def kind(self, problem: int) -> str:
-        """Under what name to report a held-out problem that was played; "" for none."""
+        """Names the type under which a played held-out problem is reported, or ""."""
 
 
 @runtime_checkable
 class Converses(Protocol):
-    """Its episodes are chats, so a logged one can be continued, and by a server."""
+    """A task whose episodes are chats, so that a server can continue a logged one."""
 
     def origin(self, episode: Trajectory) -> dict[str, Any]:
         """The fields of a log's record from which `start_of` finds the episode."""
@@ -91,4 +91,4 @@ class FromFiles(Protocol):
 class UsesFunctions(Protocol):
     @property
     def user_functions(self) -> dict[str, Callable[..., Any]]:
-        """By what a message calls them."""
+        """The user's functions, under the names that messages give them."""

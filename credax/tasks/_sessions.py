@@ -169,7 +169,7 @@ def _holds_answer(text: str, question: Question) -> bool:
 
 
 def _excerpt(session: Passage, question: Question) -> str:
-    """From the marked message on, and there from the sentence that has the answer."""
+    """Returns the session from the sentence that holds the answer."""
     text = next((x for x in question.quotes if x in session.text), session.text)
     sentences = _SENTENCE_END.split(text)
     start = next((i for i, x in enumerate(sentences) if _holds_answer(x, question)), 0)

@@ -160,7 +160,7 @@ class Task(abc.ABC):
 
     @property
     def _remedies(self) -> dict[str, str]:
-        """For each need that other options would meet, a word on how."""
+        """Says, for each need that other options would meet, how to meet it."""
         return {}
 
     @property

@@ -65,7 +65,7 @@ class _Trial(NamedTuple):
 
 
 def advantages(rows: Iterable[Row], rule: str) -> dict[int, Row]:
-    """By the row's number, for the rows whose task has several rewarded trials.
+    """Returns advantages by row number, where a task has several rewarded trials.
 
     Credit toward an agent's own answer is no gain, since that answer may be wrong. A
     group that holds any has advantages by its outcomes alone.

@@ -68,7 +68,7 @@ def agreement(results: Iterable[tuple[Episode, Row]], field: str) -> Agreement:
 
 
 def simple_rules(episode: Episode) -> dict[str, np.ndarray]:
-    """Each named for the turn that it blames, to which it gives the lowest value."""
+    """Returns baselines, each named for the turn that it blames."""
     places = np.arange(len(episode.turns))
     return {
         "any turn": np.zeros(len(places)),
@@ -79,7 +79,7 @@ def simple_rules(episode: Episode) -> dict[str, np.ndarray]:
 
 
 def check_labels(episodes: Iterable[Episode], field: str) -> None:
-    """Before any long work: most labels must name a turn."""
+    """Checks, before any long work, that most labels name a turn."""
     placed = [bool(labels_of(x, field)) for x in episodes if _raw(x, field) is not None]
     if not placed:
         raise InputError(f"no record has {field!r}, the field for labels")
@@ -91,7 +91,7 @@ def check_labels(episodes: Iterable[Episode], field: str) -> None:
 
 
 def labels_of(episode: Episode, field: str) -> dict[int, float]:
-    """By turn; higher is better. The field is a wrong step's index, or labels them."""
+    """Reads labels by turn, higher being better, or a wrong step's index."""
     raw, turns = parsed(_raw(episode, field)), range(len(episode.turns))
     places = [turn.message for turn in episode.turns]
     by_turn = field.startswith(_BY_TURN) or None in places

@@ -43,7 +43,7 @@ def align(own: Trial, other: Trial) -> list[Pair]:
 
 
 def places(pairs: list[Pair]) -> dict[int, int]:
-    """For each turn of the other trial, the own turn that stands in its place.
+    """Maps each turn of the other trial to the turn in its place here.
 
     That is its counterpart, or else the own turn after the last pair before it.
     """

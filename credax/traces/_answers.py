@@ -27,7 +27,7 @@ _QUESTION = re.compile(r"[^.!\n\u3002]*[?\uff1f]")
 
 
 def spoken(turn: Turn) -> str:
-    """Without its thinking, which a chat template may have opened."""
+    """Returns the turn without its thinking, which a template may have opened."""
     return _THINKING.sub("", turn.action).rpartition("</think>")[2].strip()
 
 

@@ -55,7 +55,7 @@ def attribute(
         source: A file, a folder or a list of them; or a list of records.
         output: A JSON Lines file, written as it goes. A second call carries on.
         fields: As for `read_episodes`.
-        limit: Takes only the first so many episodes.
+        limit: Takes only the first this many episodes.
         rule: For the advantages: `lapo`, `igpo`, `grpo`, `dr_grpo` or `rloo`. `auto`
             takes the one that is defined for the method's credit.
         labels: The field of each record that holds people's labels, for the result's

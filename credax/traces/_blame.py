@@ -57,7 +57,7 @@ class Blame(Scorer):
         self._connect = functools.cache(self._examiner.judge.check_connection)
 
     def cost(self, episode: Episode) -> Cost:
-        """At most: no prompt is much longer than the one about the whole run."""
+        """Bounds the cost: no prompt is much longer than that of the whole run."""
         run, examiner = self._transcript(episode), self._examiner
         asked = len(run.steps) - 1
         verdicts = {"whole": 0, "bisect": asked.bit_length(), "linear": asked}

@@ -51,7 +51,7 @@ class Task(NamedTuple):
 
 
 def by_task(episodes: Iterable[Episode]) -> dict[str, Task]:
-    """Without the episodes whose task or outcome is not known."""
+    """Groups episodes by task, without those of unknown task or outcome."""
     found = collections.defaultdict(list)
     for episode in episodes:
         if episode.task and _has_outcome(episode):
@@ -96,7 +96,7 @@ def _has_outcome(episode: Episode) -> bool:
 
 
 def _written(turn: Turn) -> list[tuple[str, str]]:
-    """Each call's tool and its whole text, without the thoughts around it."""
+    """Returns each call's tool and whole text, without the thoughts around it."""
     if turn.calls and (found := _CALL.findall(turn.action)):
         calls = ((x[0] or x[2], x[1] or x[3]) for x in found)
         return [(tool, f"{tool}({_normalised(x)})") for tool, x in calls]

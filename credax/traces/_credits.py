@@ -79,7 +79,7 @@ class Credits:
         return pandas.DataFrame(rows, columns=_COLUMNS)
 
     def agreement(self, labels: str = "") -> Agreement:
-        """With the labels in that field of the records; by default `attribute`'s."""
+        """Scores the credit against that field's labels; by default `attribute`'s."""
         if not (field := labels or self._labels):
             raise InputError("name the field of the records that holds the labels")
         check_labels(self._episodes, field)
@@ -87,11 +87,11 @@ class Credits:
 
     @property
     def unfinished(self) -> int:
-        """On how many episodes the judge or a replay failed."""
+        """Counts the episodes on which the judge or a replay failed."""
         return sum(map(is_unfinished, self))
 
     def with_episodes(self) -> Iterator[tuple[Episode, Row]]:
-        """Each episode with its object of the output."""
+        """Yields each episode with its object of the output."""
         return zip(self._episodes, self, strict=False)
 
     def summary(self) -> dict[str, Any]:

@@ -45,7 +45,7 @@ class JudgeFailed(Exception):
 
 
 class Examiner(abc.ABC):
-    """Its questions raise `JudgeFailed`, or `Unusable` if the run cannot be shown."""
+    """Asks a judge about a run. It may raise `JudgeFailed` or `Unusable`."""
 
     judge: LocalJudge | OpenAIJudge
     limit: int  # Of a prompt and its reply, in tokens.
@@ -111,7 +111,7 @@ class _ModelJudge(LocalJudge):
 
 
 class LocalExaminer(Examiner):
-    """It samples no reason: that would cost more than the verdicts, and say little."""
+    """Asks a local model. It samples no reason, which would cost and say little."""
 
     def __init__(self, options: Options, model: Model):
         given = options.judge_options | {"model": options.model, "dtype": options.dtype}

@@ -21,7 +21,7 @@ MAX_INFLUENCE_TURNS = 64
 
 
 class _Design(NamedTuple):
-    """Coalitions to score, and each player's share given their worths."""
+    """Coalitions to score, and each player's share given their values."""
 
     players: list[int]  # Those whose text is whole.
     coalitions: list[tuple[Layout, np.ndarray]]
@@ -37,7 +37,7 @@ class _Game(NamedTuple):
 
     @property
     def pairs(self) -> list[Pair]:
-        """By coalition, and then by reading. A call is explained by content alone."""
+        """Lists what to score, by coalition and then by reading."""
         forms = self.target.kind.startswith(("last_call", "turn:"))
         return [
             (layout.context(mask[self.owner], x.tail, forms), x.ids)
@@ -162,7 +162,7 @@ class Likelihood(Scorer):
 
 
 def _differences(layouts: dict[int, Layout], count: int, forward: bool) -> _Design:
-    """Each player with the others, or the earlier ones, and they without it."""
+    """Compares the others, or the earlier turns, with and without each player."""
     everyone, coalitions = np.arange(count), []
     for player, layout in layouts.items():
         others = everyone < player if forward else everyone != player

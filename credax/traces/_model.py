@@ -24,7 +24,7 @@ Loaded = tuple[Transformer, Tokenizer]
 
 
 class Model:
-    """Its weights are loaded on first use, unless it is given them."""
+    """A scoring model, whose weights are loaded on first use unless given."""
 
     def __init__(self, options: Options, loaded: Loaded | None = None):
         self._options = options
@@ -70,7 +70,7 @@ class Model:
 
 
 def as_loaded(model: object) -> Loaded | None:
-    """Of `load_pretrained`'s result or of a `Run`; None for a name or a path."""
+    """Unpacks `load_pretrained`'s result or a `Run`; None for a name or a path."""
     if isinstance(model, Run):
         if not isinstance(model.task, TextTask):
             raise InputError("the run's policy is for a token task, and reads no text")
@@ -90,7 +90,7 @@ def as_loaded(model: object) -> Loaded | None:
 
 
 def _digest(files: list[Path]) -> str:
-    """Of their bytes: a copy has other dates, and new weights the same size."""
+    """Hashes the files' bytes, since dates and sizes do not identify weights."""
     digests = []
     for path in sorted(files):
         with path.open("rb") as file:

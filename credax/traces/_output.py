@@ -32,7 +32,7 @@ def fingerprint(value: Any) -> str:
 
 
 def make_row(episode: Episode, settings: Row, verdict: Verdict | str) -> Row:
-    """In place of a verdict, a string says why there is none."""
+    """Makes an episode's row. A string for a verdict says why there is none."""
     flags = [verdict] if isinstance(verdict, str) else verdict.flags
     row = {
         "format_version": FORMAT_VERSION,
@@ -57,7 +57,7 @@ def is_of(row: Row, episode: Episode) -> bool:
 
 
 def renewed(row: Row, episode: Episode, settings: Row) -> Row:
-    """With today's name for its task, and the settings that format 1 did not store."""
+    """Updates the task's name, and adds the settings that format 1 did not store."""
     return row | {
         "task": episode.task,
         "settings": settings,
@@ -131,7 +131,7 @@ class Output:
         return Path(shutil.copy(self.path, copy))
 
     def add_advantages(self, rule: str) -> None:
-        """They need a task's every trial, so they come last."""
+        """Adds advantages, which come last since they need a task's every trial."""
         found = advantages(self.rows(), rule)
         self.revise(
             lambda number, row: (

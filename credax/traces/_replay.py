@@ -78,7 +78,7 @@ class Ledger:
             file.truncate(len(whole))
 
     def name(self, episode: Episode) -> str:
-        """Without its task's name, which depends on the other episodes."""
+        """Identifies the episode, ignoring its task's name, which may change."""
         return fingerprint(
             [self._agent, episode.id, episode.system, episode.prompt, episode.turns]
         )
@@ -267,7 +267,7 @@ _CURVES = ("chance", "low", "high")
 
 
 def _share(episode: Episode, reward: float) -> float:
-    """Of a full reward."""
+    """Returns the reward as a share of a full one."""
     if episode.max_reward is None and reward > 1:
         raise InputError(
             f"a replay of episode {episode.id!r} earned {reward:g}; give the reward "

@@ -32,7 +32,9 @@ from credax.training import (
 )
 from credax.trajectory import Trajectory
 
-_CUT_CHARACTERS = 32  # A text that is longer by so many may be the same, before a cut.
+_CUT_CHARACTERS = (
+    32  # A text that is longer by this many may be the same, before a cut.
+)
 
 
 class Call(NamedTuple):

@@ -9,7 +9,7 @@ from credax.traces._episode import Episode
 
 
 class Spool:
-    """Its `folder` is private to the user, and lasts as long as this object."""
+    """Keeps episodes in a private `folder`, which lasts as long as this object."""
 
     def __init__(self) -> None:
         self._held = tempfile.TemporaryDirectory()

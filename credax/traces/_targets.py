@@ -110,7 +110,7 @@ def _evidence(episode: Episode, answers: Sequence[str]) -> dict[int, Turn]:
 
 
 def _hands_over(call: Turn, answer: re.Pattern[str], *, is_last: bool) -> bool:
-    """It holds the answer and learns nothing; or, as the last, has it for argument."""
+    """Says whether a call only submits the answer, and learns nothing."""
     if not answer.search(said := spoken(call)):
         return False
     learnt = set(plain_words(call.observation)) - set(
@@ -123,7 +123,7 @@ def _hands_over(call: Turn, answer: re.Pattern[str], *, is_last: bool) -> bool:
 
 
 def _author(episode: Episode, answer: re.Pattern[str]) -> str:
-    """In a team: who marks an answer, or else writes this one in the closing turns."""
+    """Finds the agent who marks an answer, or writes this one near the end."""
     index, turns = answering_turn(episode), episode.turns
     if len({turn.agent for turn in turns}) == 1:
         return turns[0].agent

@@ -46,7 +46,7 @@ def check_model(config: Config, task: Task, shape: TransformerConfig) -> None:
 
 
 def _ids_in_use(task: Task) -> int:
-    """Without last special tokens that no text gets, such as Gemma 3's for images."""
+    """Counts token ids, without last special ones such as Gemma 3's for images."""
     size = task.spec.vocab_size
     if isinstance(task, TextTask):
         tokenizer = task.tokenizer

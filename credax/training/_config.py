@@ -166,7 +166,7 @@ class RolesConfig:
     Attributes:
         own: The numbers of the roles that have their own trainable weights.
         frozen: Those of the roles that stay as the warm start left them.
-        alternate: Trains one role at a time, for so many updates; 0 trains all. Adam
+        alternate: Trains one role at a time, for this many updates; 0 trains all. Adam
             and the schedule count only the steps in which a role's weights train.
     """
 

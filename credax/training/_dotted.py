@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def changed(config: Config, values: Mapping[str, Any]) -> Config:
-    """As `with_values`, with the names and types checked."""
+    """Works like `with_values`, and checks the names and types."""
     return from_mapping(Config, with_values(dataclasses.asdict(config), values))
 
 

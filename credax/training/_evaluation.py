@@ -66,7 +66,7 @@ def make_evaluator(
 
 
 def means(results: Mapping[str, np.ndarray]) -> dict[str, float]:
-    """Of each metric; and of the sets, files or types, with each counting alike."""
+    """Averages each metric, and the success of the sets, each counting alike."""
     found = {name: float(x.mean(dtype=float)) for name, x in results.items()}
     parts = [x for k, x in found.items() if k.split("/")[:-1] == ["success"]]
     found["episodes"] = len(results["success"])
@@ -192,7 +192,7 @@ def _problems(
 
 
 def _kinds(task: Task, problems: list[int] | None = None) -> list[str]:
-    """Of those problems, or of all. Only the process that played one may know it."""
+    """Returns the problems' types. Only the process that played one may know it."""
     if not isinstance(task, HasKinds):
         return []
     asked = range(task.spec.num_problems or 0) if problems is None else problems

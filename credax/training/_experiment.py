@@ -123,7 +123,7 @@ class Experiment:
 
     @functools.cached_property
     def held_out_sets(self) -> dict[str, Task]:
-        """By name, which is empty without `eval.sets`."""
+        """Returns the held-out tasks by name, which is "" without `eval.sets`."""
         sets = {k: self._task(x).held_out for k, x in self.config.eval.sets.items()}
         return sets or {"": self.task.held_out}
 
@@ -166,7 +166,7 @@ class Experiment:
     def footprint(
         self, config: Config | None = None, method: Method | None = None
     ) -> Footprint:
-        """Its own; or with another mesh in the config, or another method."""
+        """Estimates the memory, optionally with another mesh or method."""
         given = config or self.config, self.architecture, self.task.spec
         return footprint(*given, method=method or self.method, backend=self.backend)
 
@@ -178,7 +178,7 @@ class Experiment:
         return new_shape(options, self.task.spec)
 
     def check(self) -> None:
-        """As `complete`; chooses the mesh, and checks that it can hold the run."""
+        """Completes the config, chooses the mesh, and checks that the run fits."""
         self.complete()
         mesh = fitted_mesh(self.config, self.footprint)
         self.config = dataclasses.replace(self.config, mesh=mesh)
@@ -271,7 +271,7 @@ class Experiment:
         return twin
 
     def variant(self, config: Config) -> "Experiment":
-        """Of another config. What the two have in common is not built again."""
+        """Returns another config's experiment, which reuses what both share."""
         other = Experiment(config)
         built = {
             "tokenizer": ("model",),

@@ -16,7 +16,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Stopped(KeyboardInterrupt):
-    """By a signal. As an interrupt, it passes a user's `except Exception`."""
+    """Raised by a signal. As an interrupt, it passes a user's `except Exception`."""
 
 
 class Guard:
@@ -46,7 +46,7 @@ class Guard:
             raise SystemExit(128 + signal.SIGTERM) from None
 
     def hold(self) -> None:
-        """From now until `release`, the state cannot be saved."""
+        """Marks the state as half changed, and so unfit to save, until `release`."""
         self._held = True
 
     def release(self) -> None:
@@ -71,7 +71,7 @@ class Guard:
 
     @contextlib.contextmanager
     def saving_at_the_end(self, write: Callable[[], None]) -> Iterator[None]:
-        """If the block raises, and all processes know of it."""
+        """Saves if the block raises, provided that all processes know of it."""
         try:
             yield
         except BaseException as error:

@@ -50,7 +50,7 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def steps(self) -> Iterable[int]:
-        """Those that are left."""
+        """Yields the steps that are left."""
 
     @abc.abstractmethod
     def update(self, step: int) -> tuple[Any, Metrics] | None:
@@ -72,7 +72,7 @@ class Loop(abc.ABC):
     def save(self) -> None: ...
 
     def save_early(self) -> None:
-        """At an error or a signal."""
+        """Saves after an error or a signal."""
         self.save()
 
 

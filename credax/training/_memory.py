@@ -67,7 +67,7 @@ def footprint(
     method: Method,
     backend: Backend = ENGINE,
 ) -> Footprint:
-    """For episodes of full length."""
+    """Estimates the memory for episodes of full length."""
     backward = not isinstance(method, GradientEstimate)
     options, (data, fsdp) = config.model, mesh_shape(config.mesh)
     narrow = jnp.dtype(model.dtype).itemsize
@@ -159,7 +159,7 @@ def _head_bytes(model: TransformerConfig, rows: int) -> float:
 
 
 def _working_bytes(model: TransformerConfig, keys: int) -> float:
-    """Of one token in one layer's backward pass."""
+    """Returns the bytes of one token in one layer's backward pass."""
     # Before Hopper, the flash kernel does not take Gemma's large heads.
     flash = model.fused_attention and model.head_dim <= 128
     attention = 1 if flash else model.num_heads

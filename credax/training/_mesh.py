@@ -44,7 +44,7 @@ def possible_meshes(config: Config) -> list[MeshConfig]:
 
 
 def kept_mesh(given: MeshConfig, stored: MeshConfig | None) -> dict[str, MeshConfig]:
-    """As a change to a config that names none: a stored run's, if it can be had."""
+    """Keeps a stored run's mesh, if the config names none and the devices allow."""
     if stored and given == MeshConfig():
         with contextlib.suppress(InputError):
             mesh_shape(stored)
@@ -62,7 +62,7 @@ def check_mesh(config: Config) -> None:
 
 
 def on_mesh(config: MeshConfig) -> contextlib.AbstractContextManager[None]:
-    """Within this, arrays are laid out as `credax._core.devices` says."""
+    """Makes the config's mesh the current one, within the block."""
     if (shape := mesh_shape(config)) == (1, 1):
         return contextlib.nullcontext()
     return jax.set_mesh(jax.make_mesh(shape, AXES, (AxisType.Auto,) * len(AXES)))

@@ -45,7 +45,7 @@ def pretrained_shape(options: ModelConfig) -> TransformerConfig:
 
 
 def as_run(shape: TransformerConfig, options: ModelConfig) -> TransformerConfig:
-    """With the dtype and the kernels that it gets on this device."""
+    """Returns the shape with the dtype and kernels that it gets on this device."""
     chosen = for_device(options)
     return dataclasses.replace(
         shape,

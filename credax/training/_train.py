@@ -165,7 +165,7 @@ def _claim(
 
 
 class _Training(Updates):
-    """Its step always has a row in the log."""
+    """The loop of `train`. Its step always has a row in the log."""
 
     def __init__(
         self,
@@ -282,7 +282,7 @@ class _Training(Updates):
         return self.config.keep_best and best == self.step
 
     def _save(self, *, wait: bool) -> None:
-        """Unless it waits, the checkpoint is written while the next update runs."""
+        """Writes a checkpoint; unless it waits, while the next update runs."""
         self.checkpoints.finish_save()
         if self.log:
             self.log.sync()

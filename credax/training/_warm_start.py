@@ -40,7 +40,7 @@ _MAX_FAILURES = 16
 def cache_folder(
     chosen: str | os.PathLike[str] | None, config: WarmStartConfig
 ) -> Path:
-    """Made at once if it will be needed, so that a bad path fails before any work."""
+    """Creates the cache if it will be needed, so that a bad path fails at once."""
     folder = cache_root(chosen)
     if config.steps:
         folder.mkdir(parents=True, exist_ok=True)
@@ -100,7 +100,7 @@ def warm_start(
 
 
 class _Imitation(Loop):
-    """It counts the demonstrations that were `spoilt` by a tool's failure."""
+    """The warm start's loop. `spoilt` counts demonstrations in which a tool failed."""
 
     state: LearnerState
 

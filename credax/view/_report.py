@@ -60,7 +60,7 @@ def report(
 
 
 def whole_rows(path: Path) -> list[dict[str, Any]]:
-    """Without a last line that the run is still writing."""
+    """Reads the rows, without a last line that the run is still writing."""
     rows = read_metrics(path)
     for number, row in enumerate(rows, 1):
         if not (

@@ -7,7 +7,6 @@ python -m experiments.benchmarks.audit_ranking [TABLE ...]
 
 import dataclasses
 import itertools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from experiments.tables import TABLES
 from experiments.tables._report import summary_file
 
 NAMES = ("corridor", "hops_long", "sokoban", "two_hops")
+_FILE = RESULTS / "audits.json"
 _SHARE = 1 / 20
 
 
@@ -46,7 +46,7 @@ def measure(table: Table) -> dict[str, Any]:
 
 def beside_training(name: str) -> list[dict[str, Any]]:
     """For each stored audit of a table, how its order holds up at equal tokens."""
-    stored, values = _store.read(_file(name)), _store.read(summary_file(name))["values"]
+    stored, values = _store.read(_FILE)[name], _store.read(summary_file(name))["values"]
     trained = {arm: np.array(x["tokens"]) for arm, x in values.items()}
     spent = sum(sum(x["spent"]) for x in values.values())
 
@@ -76,14 +76,10 @@ def beside_training(name: str) -> list[dict[str, Any]]:
     return [row(*item) for item in stored["audits"].items()]
 
 
-def _file(name: str) -> Path:
-    return RESULTS / "audits" / f"{name}.json"
-
-
 def main(arguments: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     for name in arguments[1:] or NAMES:
-        _store.write(_file(name), measure(TABLES[name]))
+        _store.put(_FILE, name, measure(TABLES[name]))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from credax.training import changed
 from experiments import _store
 from experiments._pages import RESULTS
 
+TUNING = RESULTS / "tuning.json"
 _FILE = Path(__file__).parents[1] / "configs" / "recommended.py"
 _CONFIG = changed(
     resolve(read_config_file(str(_FILE)), {"method": "grpo"}),
@@ -54,14 +55,10 @@ UNTUNED = {
 }
 
 
-def tuning_file(name: str) -> Path:
-    return RESULTS / "tuning" / f"{name}.json"
-
-
 def tuned(*names: str) -> tuple[Arm, ...]:
     """Each with what its tuning on Sokoban chose."""
     return tuple(
-        dataclasses.replace(UNTUNED[x], changes=_store.read(tuning_file(x))["chosen"])
+        dataclasses.replace(UNTUNED[x], changes=_store.read(TUNING)[x]["chosen"])
         for x in names
     )
 

@@ -16,7 +16,7 @@ from credax.papers._design import Arm
 from credax.training import changed
 from experiments import _store
 from experiments._pages import RESULTS
-from experiments.tables._puzzles import SOKOBAN, UNTUNED, tuning_file
+from experiments.tables._puzzles import SOKOBAN, TUNING, UNTUNED
 
 RATE, ENTROPY = "optimizer.learning_rate", "loss.entropy_weight"
 _RATES, _ENTROPY = (1e-5, 1e-4), 0.03
@@ -59,7 +59,7 @@ def tune(arm: Arm) -> dict[str, Any]:
 def main(arguments: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)
     for name in arguments[1:] or UNTUNED:
-        _store.write(tuning_file(name), tune(UNTUNED[name]))
+        _store.put(TUNING, name, tune(UNTUNED[name]))
         print(name, "is tuned", file=sys.stderr)
 
 

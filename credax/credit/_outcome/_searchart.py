@@ -12,7 +12,7 @@ from credax.credit._masked import centre, mean, safe_root
 
 
 class EvidenceMeasures(NamedTuple):
-    """Of graphs of facts, `[...]` each. How the paper combines them is not known.
+    """Measures of graphs of facts, `[...]` each. The paper's mix is not known.
 
     Attributes:
         depth: The greatest distance from the root to a node that it reaches.

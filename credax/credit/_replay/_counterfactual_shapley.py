@@ -47,7 +47,7 @@ def counterfactual_shapley(
 ) -> jax.Array:
     """An unbiased estimate of each action's Shapley value, from even one replay.
 
-    A coalition's worth is the return that is lost when its actions are redrawn. The
+    A coalition's value is the return that is lost when its actions are redrawn. The
     paper uses the values as turn rewards. It claims that their policy gradient is
     unbiased, which does not hold: for the AND of two fair bits it is `[0.125, 0.094]`
     and not `[0.125, 0.125]`.
@@ -95,7 +95,7 @@ def counterfactual_shapley(
 
 
 def _size_chances(turns: jax.Array, width: int) -> jax.Array:
-    """Of redrawing 0 to `width` of `[..., 1]` turns, `[..., width + 1]`."""
+    """Returns the chance of redrawing 0 to `width` turns, `[..., width + 1]`."""
     size = jnp.arange(width + 1)
     spread = jnp.where(
         size < turns, (1 / size + 1 / (turns - size)) / turns, 1 / turns**2

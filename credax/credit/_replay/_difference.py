@@ -59,7 +59,7 @@ def difference_rewards(
     """`D[a] = R - R(with agent a absent, or playing a default action)`.
 
     The differences need not sum to `R`, and two agents who can stand in for each other
-    both get 0; `credax.shapley` splits their worth instead.
+    both get 0; `credax.shapley` splits their value instead.
 
     Args:
         rewards: The team's reward, shape `[...]`.

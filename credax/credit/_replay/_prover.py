@@ -1,4 +1,4 @@
-"""ProVer: a bonus for a proposed run of turns, once rollouts confirm its worth."""
+"""ProVer: a bonus for a proposed run of turns, once rollouts confirm its value."""
 
 import jax
 import jax.numpy as jnp

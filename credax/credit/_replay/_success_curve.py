@@ -174,7 +174,7 @@ def _draw(
 
 
 def _transitions(turns: jax.Array) -> jax.Array:
-    """For each kind, the log-probability of going from one level to another."""
+    """Returns each kind's log-probability of going from one level to another."""
     size = len(_LEVELS)
     # A step that breaks a run usually leaves little hope.
     jumps = np.where(np.tri(size, k=-1), 1 + 4 * (_LEVELS < 0.15), _RISE) * (
@@ -198,7 +198,7 @@ def _pick(chances: jax.Array, luck: jax.Array) -> jax.Array:
 def _most_telling(
     chances: jax.Array, blamed: jax.Array, mask: jax.Array, count: int
 ) -> jax.Array:
-    """Each choice is averaged over all that the earlier ones may show."""
+    """Picks the next replays, averaging over what the earlier picks may show."""
     weights, chosen = jnp.ones((1, len(chances))) / len(chances), []
     for _ in range(count):
         # The joint probability of the earlier results, the blame, and the next result.

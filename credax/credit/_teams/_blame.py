@@ -95,7 +95,7 @@ def first_error(
 def search_first_error(
     on_track: Callable[[int, jax.Array], jax.Array], mask: jax.Array, search: str
 ) -> jax.Array:
-    """As `first_error`; `on_track(step, asked)` need only be right where `asked`."""
+    """Works like `first_error`; `on_track(step, asked)` counts only where `asked`."""
     check_choice("search", search, SEARCHES)
     turns, high = jnp.arange(mask.shape[-1]), mask.sum(-1, keepdims=True) - 1
     if search == "linear":

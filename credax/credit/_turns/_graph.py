@@ -175,7 +175,7 @@ def graph_values(
 
 
 def check_discount(gamma: float) -> None:
-    """Without a discount, a cycle that pays has no finite value."""
+    """Refuses a discount of 1, under which a cycle that pays has no finite value."""
     if not isinstance(gamma, jax.core.Tracer) and not 0 < gamma < 1:
         raise InputError(f"gamma must be above 0 and below 1, got {gamma}")
 

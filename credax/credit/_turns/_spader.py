@@ -22,7 +22,7 @@ def spader_rewards(
     beta: float = 4.0,
     decay: float = 1.0,
 ) -> jax.Array:
-    """Pays a turn the worth of the gold answers that it is its episode's first to find.
+    """Pays a turn the value of the gold answers that it is its episode's first to find.
 
     An answer that `n` rollouts of the group found is worth `alpha + beta * exp(-decay *
     (n - 1))`. A turn's sum, less its cost, is divided by the number of gold answers.
@@ -34,7 +34,7 @@ def spader_rewards(
         turn_mask: True for real turns, shape `[..., G, T]`.
         gold_mask: True for real gold answers, shape `[..., E]`.
         costs: Of each turn, such as 0.01 a query, shape `[..., G, T]`; by default none.
-        alpha: The worth of any answer.
+        alpha: The value of any answer.
         beta: The premium for one that no sibling found.
         decay: How fast the premium falls with each sibling that did.
 

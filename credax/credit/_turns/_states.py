@@ -84,7 +84,7 @@ def hash_states(tokens: ArrayLike, turns: TokenTurns) -> jax.Array:
 
 @jax.jit
 def observation_hashes(tokens: jax.Array, acted: jax.Array) -> jax.Array:
-    """At each token, a hash of those since the last action, itself included."""
+    """Hashes, at each token, the tokens since the last action, itself included."""
     index = jnp.arange(tokens.shape[-1])
     last_action = jax.lax.cummax(jnp.where(acted, index, -1), axis=acted.ndim - 1)
 

@@ -82,7 +82,7 @@ class TallyCritic(NamedTuple):
     def values(
         self, tallies: ArrayLike, turn_mask: ArrayLike | None = None
     ) -> jax.Array:
-        """From `[..., G, T, D]` tallies, the value after each turn, times `trust`."""
+        """Returns each turn's value times `trust`, from `[..., G, T, D]` tallies."""
         return self.trust * _features(tallies, turn_mask)[0] @ self.coefficients
 
     def fitted(
@@ -94,7 +94,7 @@ class TallyCritic(NamedTuple):
         ridge: float = 30.0,
         decay: float = 0.98,
     ) -> Self:
-        """With one more batch, whose `rewards` are `[..., G]`.
+        """Refits the critic with one more batch, whose `rewards` are `[..., G]`.
 
         Each episode counts once, spread over its group's turns. `ridge` is added to the
         diagonal, and `decay` multiplies what the earlier batches count for.

@@ -47,7 +47,7 @@ class SCRIBE(Judged):
         rubrics: For each skill's name, what earns the grades 0 to 3.
         rebuild_every: Above 0, the `openai` judge describes the skills in the first
             batch, HDBSCAN clusters them by TF-IDF, and the judge writes each cluster's
-            rubric. That is done again after so many updates, such as 1,000. While no
+            rubric. That is done again after this many updates, such as 1,000. While no
             cluster is found, the last rubrics stand, and the next update tries again.
             It needs `credax[skills]`.
         skill_label: The fact from which the exact judge reads the skill's number.
@@ -137,7 +137,7 @@ class SCRIBE(Judged):
 
     @property
     def _routers(self) -> list[Criterion]:
-        """None, if there is only one skill."""
+        """Returns the questions that pick a skill; none if there is only one."""
         if len(self.rubrics) == 1:
             return []
         skills = tuple(self.rubrics)

@@ -19,10 +19,10 @@ class CoPES(Method):
     """Evolution strategies over random parts of the trainable weights.
 
     The population is `group_size`, and all members play the same problems with the same
-    luck. The state is the key of this step's noise; see `credax.copes_gradient`. The
-    step is plain SGD's, with no KL term; the paper's learning rate is half of `sigma`.
-    The paper shuffles all entries into parts. Here each run of `K` neighbours is split
-    from a random start, which needs no sort.
+    random numbers. The state is the key of this step's noise; see
+    `credax.copes_gradient`. The step is plain SGD's, with no KL term; the paper's
+    learning rate is half of `sigma`. The paper shuffles all entries into parts. Here
+    each run of `K` neighbours is split from a random start, which needs no sort.
 
     Cost: none, and no backward pass.
     Fidelity: follows the paper (Wang, Liu et al., arXiv:2608.02391).

@@ -155,7 +155,7 @@ def grounded(trajectory: Trajectory) -> jax.Array:
 
 
 def best_demonstration(key: jax.Array, probes: Probes) -> Trajectory:
-    """Of the task's script, the try that found most, `[B, 1]`; a success if tied."""
+    """Returns the scripted try that found most, `[B, 1]`, preferring a success."""
     tries = demonstrate(key, probes.task, probes.problems, group_size=_DEMONSTRATIONS)
     merit = total(tries, "recall") + 1e-3 * succeeded(tries)
     return tries[jnp.arange(len(tries))[:, None], merit.argmax(-1)[:, None]]

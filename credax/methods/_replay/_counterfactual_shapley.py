@@ -35,8 +35,8 @@ class CounterfactualShapley(Method):
 
     The critic is `PPO`'s, and learns those values' sums to go. Advantages are divided
     by the batch's std, and not centred. The gradient is biased, though the paper says
-    not. Its bootstrapping, which its defaults turn off, is not implemented. Shared luck
-    includes the policy's own, where the paper draws later actions anew.
+    not. Its bootstrapping, which its defaults turn off, is not implemented. Shared
+    randomness includes the policy's own, where the paper draws later actions anew.
 
     Use when: rewards are noisy, and few turns matter.
     Cost: 2 episodes and a critic.
@@ -44,8 +44,8 @@ class CounterfactualShapley(Method):
 
     Attributes:
         samples: Coalitions for each episode. Each is replayed with its complement.
-        luck: After an action differs, a replay's luck is `shared` with the episode, or
-            `fresh`, as the paper's algorithm is written.
+        luck: After an action differs, a replay's randomness is `shared` with the
+            episode, or `fresh`, as the paper's algorithm is written.
         gamma: The discount per turn, within the returns that are compared.
         lam: Of GAE.
         learning_rate: The critic's.

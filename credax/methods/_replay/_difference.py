@@ -15,7 +15,7 @@ from credax.trajectory import Trajectory
 
 @built_in("difference")
 class DifferenceRewards(Method):
-    """The return, less that of a replay with one turn changed and all luck the same.
+    """The return, less that of a replay with one turn changed and the same randomness.
 
     The replay does not depend on the action that it replaces, so this is unbiased.
 

@@ -1,4 +1,4 @@
-"""ProVer: a segment of one success is proposed, and forks measure its worth."""
+"""ProVer: a segment of one success is proposed, and forks measure its value."""
 
 from typing import Any
 
@@ -124,7 +124,7 @@ class ProVer(Judged):
     def _pivotal(
         self, key: jax.Array, probes: Probes, shown: Trajectory, allowed: jax.Array
     ) -> jax.Array:
-        """Of the first of each group's `shown` episodes, `[B, 1, T]`."""
+        """Marks the pivotal turns of each group's first `shown` one, `[B, 1, T]`."""
         judge_key, noise_key, other_key = jax.random.split(key, 3)
         asked = jnp.zeros_like(shown.turn_mask).at[:, :1].set(allowed)
         choice = probes.judge(judge_key, shown, self.criteria[0], asked).choice[:, :1]

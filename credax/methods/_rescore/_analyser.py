@@ -44,7 +44,7 @@ class Matches(Form):
 
 
 def _guidance(write: Write, groups: Episodes, sound: np.ndarray) -> list[str]:
-    """For each episode; maybe empty. `sound` marks the valid turns of successes."""
+    """Writes each episode's advice, if any. `sound` marks successes' valid turns."""
     asked = np.flatnonzero(sound.any((1, 2))).tolist()
     shown = [[{"attempt": n} | x for n, x in enumerate(group)] for group in groups]
     won = ([x for x in shown[b] if sound[b, x["attempt"]].any()] for b in asked)

@@ -42,7 +42,7 @@ class _AnswerGain(_NeedsGold):
 
     @abc.abstractmethod
     def _gains(self, probes: Probes, trajectory: Trajectory, turns: int) -> jax.Array:
-        """Each turn's share of the mean answer log-probability, `[B, G, T]`."""
+        """Shares the answer's mean log-probability among turns, `[B, G, T]`."""
 
     def credit(
         self, key: jax.Array, state: Any, probes: Probes, trajectory: Trajectory

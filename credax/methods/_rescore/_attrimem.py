@@ -85,7 +85,7 @@ class AttriMem(Method):
 
 
 def _first_equal(masks: jax.Array) -> jax.Array:
-    """For each of `[..., M, N]` masks, the index of the first that is the same."""
+    """Returns, for each of `[..., M, N]` masks, the index of its first copy."""
     beyond = masks @ ~masks.mT
     return (beyond | beyond.mT).argmin(-1)
 

@@ -110,7 +110,7 @@ class TASPO(Method):
 
 
 def _guides(trajectory: Trajectory) -> tuple[Trajectory, jax.Array]:
-    """Each episode's guide, and whether it has one in a group that is not tied."""
+    """Picks each episode's guide, and marks those with one in an untied group."""
     groups, size = trajectory.truncated.shape
     others = succeeded(trajectory)[:, None, :] & ~jnp.eye(size, dtype=bool)
     turns = jnp.where(others, trajectory.turn_mask.sum(-1)[:, None, :], jnp.inf)

@@ -48,7 +48,7 @@ def spoken_by(trajectory: Trajectory, agents: int) -> jax.Array:
 
 
 def through_each_turn(trajectory: Trajectory) -> Tokens:
-    """Each turn's context up to the end of its action, `[B, G, T, L]`."""
+    """Returns each turn's context up to the end of its action, `[B, G, T, L]`."""
     ids = jnp.take_along_axis(trajectory.tokens, trajectory.context[..., None], -2)
     return Tokens(
         ids, trajectory.turn_starts + trajectory.to_turns(trajectory.action_mask)
@@ -56,7 +56,7 @@ def through_each_turn(trajectory: Trajectory) -> Tokens:
 
 
 def play_tree(key: jax.Array, probes: Probes, fan_outs: dict[int, int]) -> Trajectory:
-    """The leaves of a tree that branches so many ways at each of those turns.
+    """The leaves of a tree that branches the given ways at each of those turns.
 
     A node's first child carries on as the node's episode did, so the first leaf under
     each child of the root can be replayed.

@@ -106,7 +106,7 @@ class DAC(ForTeam):
         return state.fitted(self._searches(trajectory), targets, self.learning_rate)
 
     def _searches(self, trajectory: Trajectory) -> Trajectory:
-        """Each search once, without the generator's turn."""
+        """Keeps each search once, and drops the generator's turn."""
         first = trajectory[:, :: self.samples]
         return dataclasses.replace(first, turn_mask=marked(first, "searched"))
 

@@ -113,7 +113,7 @@ class MarginalPG(_WithCritic):
     def _chances(
         self, key: jax.Array, probes: Probes, trajectory: Trajectory, size: int
     ) -> tuple[jax.Array, jax.Array]:
-        """With all candidates, and without each. `size` is also the router's index."""
+        """Returns the router's chances with all `size` candidates, and without each."""
         absent = jnp.eye(size + 1, size, -1, dtype=bool)[
             : 1 if self.signal == "winner" else None
         ]
@@ -217,7 +217,7 @@ def _candidates(trajectory: Trajectory) -> Tokens:
 
 
 def _backgrounds(trajectory: Trajectory) -> Tokens:
-    """For each turn, the contexts as far as it cannot sway them, `[B, G, T, C * L]`."""
+    """Returns the parts of the contexts that a turn cannot sway, `[B, G, T, C * L]`."""
     turns, contexts = trajectory.turn_mask.shape[-1], trajectory.tokens.shape[-2]
     swayed = trajectory.info["upstream"].mT | ~trajectory.turn_mask[..., None, :]
     ends = jnp.where(swayed, 0, through_each_turn(trajectory).length[..., None, :])

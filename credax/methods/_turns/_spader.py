@@ -26,7 +26,7 @@ class SPADER(Method):
     Fidelity: follows the paper's code (Shi et al., arXiv:2606.00593).
 
     Attributes:
-        alpha: The worth of any answer.
+        alpha: The value of any answer.
         beta: The premium for one that no sibling found.
         decay: How fast that falls with each sibling that did.
         gamma: The discount per turn.

@@ -56,7 +56,7 @@ class Engine:
 
     @property
     def slots(self) -> int:
-        """Of all its pools, once it has loaded a model."""
+        """Counts the slots of all its pools, once it has loaded a model."""
         return sum(pool.size for pool in self._pools)
 
     def load(self, model: Transformer) -> list[Reader]:
@@ -112,7 +112,7 @@ class Engine:
         options: Sequence[np.ndarray],
         temperature: float = 1.0,
     ) -> list[np.ndarray]:
-        """Of each context's next token among its options. None is asked twice."""
+        """Scores each context's next token among its options, with a cache."""
         reader = self.load(model)[0].number
         names = [
             (
@@ -229,7 +229,7 @@ def fits_whole(config: TransformerConfig) -> bool:
 
 
 def whole_bytes(config: TransformerConfig) -> int:
-    """Of that copy. Its embeddings may be in float32."""
+    """Returns the size of a whole copy, whose embeddings may be in float32."""
     tables, kernels = config.weight_counts
     return 4 * tables + kernels * jnp.dtype(config.dtype).itemsize
 
@@ -239,6 +239,6 @@ def largest_pool(config: TransformerConfig, memory: float) -> int:
 
 
 def kv_bytes(config: TransformerConfig) -> int:
-    """Of one token's keys and values."""
+    """Returns the size of one token's keys and values."""
     numbers = 2 * config.num_layers * config.num_kv_heads * config.head_dim
     return numbers * jnp.dtype(config.dtype).itemsize

@@ -53,7 +53,7 @@ class Queries(NamedTuple):
 
 
 def label_scores(model: Transformer, x: jax.Array, given: Any) -> jax.Array:
-    """Each label's log-probability, and the entropy where it stands, `[n, 2]`."""
+    """Returns each label's log-probability, and the entropy there, `[n, 2]`."""
     labels, legal, temperature = given
     hidden = model._finish(x)
     if is_listed(legal):

@@ -20,7 +20,7 @@ from credax.models._layouts import InPool, Uncached
 from credax.models._parameters import Params, narrowed
 from credax.models._transformer import Transformer
 
-# Of a model that has only its stage's arrays, the stage's input, and constants.
+# Takes the model (with only this stage's weights), the input, and constants.
 Function = Callable[[Transformer, Any, Any], Any]
 
 _PRODUCTS = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
@@ -39,7 +39,7 @@ class Skeleton:
 
 @functools.cache
 def _skeleton(structure: Any, names: tuple[str, ...]) -> Skeleton:
-    """With only the first layer, since every trace builds the model anew."""
+    """Keeps only the first layer, since every trace builds the model anew."""
     model = structure.unflatten(names)
     model.layers = nnx.List([model.layers[0]])
     kept, structure = jax.tree.flatten(model)
@@ -139,12 +139,12 @@ class Layerwise(NamedTuple):
 
     @property
     def weights(self) -> Params:
-        """By the model's own names."""
+        """Returns all arrays, under the model's own names."""
         stages = self.embedding, *self.layers, self.head
         return {x.names[own]: array for x in stages for own, array in x.weights.items()}
 
     def holding(self, weights: Params) -> Self:
-        """With other arrays, such as those on another device."""
+        """Returns a copy with other arrays, such as those on another device."""
 
         def held(stage: Stage) -> Stage:
             return stage._replace(

@@ -127,7 +127,7 @@ class Pack:
 def plan_packs(
     sequences: Sequence[np.ndarray], rows: int | None = None, share: slice = slice(None)
 ) -> list[list[np.ndarray]]:
-    """The `lanes` of each pack that the sequences need, of at most so many `rows`.
+    """The `lanes` of each pack that the sequences need, of at most `rows`.
 
     A replica takes its `share` of the trees.
     """

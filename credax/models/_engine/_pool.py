@@ -159,7 +159,7 @@ class Pool:
     def _in_bursts(
         self, layers: Layerwise, wave: _Wave, rule: Any
     ) -> Iterator[_Written]:
-        """Each burst is sent off before the results of the one before are fetched."""
+        """Decodes in bursts, dispatching each before fetching the one before."""
         count, size = len(wave.tips), self._sizes.rows * device_count()
         tokens, live = wave.placed.tree.tokens[wave.tips], np.arange(count)
         first = Rows(tokens, 0 * tokens, np.ones(count, bool), wave.limits, wave.keys)

@@ -82,7 +82,7 @@ def overlap(first: np.ndarray, second: np.ndarray) -> int:
 def split_tree(
     sequences: Sequence[np.ndarray], nodes: int, rows: int | None = None
 ) -> list[np.ndarray]:
-    """Groups the sequences into trees of at most so many `nodes` and `rows`."""
+    """Groups the sequences into trees of at most `nodes` and `rows`."""
     order, shared = sort_by_prefix(sequences)
     lengths = np.array([len(sequences[index]) for index in order], int)
     return [order[part] for part in cut(lengths, shared, nodes, rows)]

@@ -52,7 +52,7 @@ def locate(source: Source, *patterns: str) -> Path:
 def read_tensors(
     source: Source, stem: str, skipped_layers: range = range(0)
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Those of the decoder, named as in a model that has no vision."""
+    """Yields the decoder's tensors, named as in a model without vision."""
     folder = locate(source, f"{stem}*.safetensors*")
     files, index = [f"{stem}.safetensors"], folder / f"{stem}.safetensors.index.json"
     if not (folder / files[0]).exists() and index.exists():

@@ -145,7 +145,7 @@ def save_adapters(model: Transformer, base: Source, folder: Path, dtype: str) ->
 
 
 def _factors(model: Transformer, decoder: str) -> dict[str, nnx.Variable[jax.Array]]:
-    """By PEFT's names, under which they are transposed."""
+    """Returns the adapters' factors by PEFT's names, where they are transposed."""
     return {
         f"base_model.model.{decoder}.{path}.lora_{half}.weight": factor
         for path, adapter in adapters_of(model).items()

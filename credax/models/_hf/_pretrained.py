@@ -150,7 +150,7 @@ def load_tokenizer(name_or_folder: str | os.PathLike[str]) -> Tokenizer | None:
 
 
 def files_digest(name_or_folder: str | os.PathLike[str]) -> str:
-    """Of a model's weights, settings and tokenizer; and of an adapter's base model."""
+    """Hashes a model's weights, settings and tokenizer, and an adapter's base."""
     patterns = [*_SMALL_FILES, "model*.safetensors", "adapter_model*.safetensors"]
     digests = []
     for source in dict.fromkeys([name_or_folder, base_of(name_or_folder)]):

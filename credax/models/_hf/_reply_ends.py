@@ -13,7 +13,7 @@ _SLOT = "CREDAX-REPLY"
 
 
 def read_generation_config(folder: Path) -> dict[str, Any]:
-    """Where a folder has none, `transformers` goes by config.json."""
+    """Reads the generation settings, or else config.json, as `transformers` does."""
     if (folder / GENERATION_CONFIG).exists():
         return read_json(folder / GENERATION_CONFIG)
     return {"eos_token_id": read_json(folder / "config.json").get("eos_token_id")}

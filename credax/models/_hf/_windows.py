@@ -28,7 +28,7 @@ def read_sights(hf: dict[str, Any]) -> tuple[Rope, tuple[Sight, ...]]:
 
 
 def write_sights(config: TransformerConfig, family: str) -> dict[str, Any]:
-    """In the layout of `transformers` 4, which version 5 reads too."""
+    """Writes each layer's window and RoPE as `transformers` 4 and 5 read them."""
     sights = config.layer_sights
     widest = max(sights, key=lambda sight: sight.window)
     hf = rope_settings(config.rope)
@@ -53,7 +53,7 @@ def write_sights(config: TransformerConfig, family: str) -> dict[str, Any]:
 
 
 def rope_settings(rope: Rope) -> dict[str, Any]:
-    """Without those that its kind of scaling ignores."""
+    """Returns the settings that this kind of RoPE scaling uses."""
     used = {
         "default": (),
         "llama3": ("factor", "original_max", "low_freq", "high_freq"),
@@ -95,7 +95,7 @@ def _read_windows(hf: dict[str, Any], turns: list[bool]) -> list[int]:
 
 
 def _interval(hf: dict[str, Any], name: str) -> list[bool]:
-    """False for every so many layers."""
+    """Marks each layer, with False for every nth."""
     check_range(name, hf[name], 1)
     return [bool((index + 1) % hf[name]) for index in range(hf["num_hidden_layers"])]
 
@@ -108,7 +108,7 @@ def _by_layer(hf: dict[str, Any], name: str, default: list[Any]) -> list[Any]:
 
 
 def _read_ropes(hf: dict[str, Any]) -> tuple[Rope, Rope]:
-    """Of the layers that see everything, and of those with a window."""
+    """Returns the RoPE of the layers with full attention, and of the windowed."""
     scaling, given = hf.get("rope_scaling", {}), hf.get("rope_parameters", {})
     theta = hf.get("rope_theta", Rope.rope_theta)
     if hf["model_type"] != GEMMA:

@@ -19,7 +19,7 @@ _EPISODES = 1024
 def gains_by_kind(
     method: methods.Method, policy: Policy, task: Task
 ) -> dict[str, np.ndarray]:
-    """Each episode gives one sample, its mean, so that the samples are independent."""
+    """Returns each episode's mean gain by kind, so that samples are independent."""
 
     @jax.jit
     def measure(

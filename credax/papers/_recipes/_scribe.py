@@ -14,7 +14,7 @@ from credax.papers._toys import BASELINE, BASELINE_NOTE, GRPO, HOPS, ORACLE
 
 
 def noise_for(agreement: float) -> float:
-    """At which two readings of one of four grades agree so often."""
+    """Returns the noise at which two readings of four grades have that agreement."""
     return round(0.75 * (1 - ((4 * agreement - 1) / 3) ** 0.5), 3)
 
 

@@ -34,7 +34,7 @@ _GROUPS = 512
 
 
 def shifts_by_kind(policy: Policy, task: Task) -> dict[str, np.ndarray]:
-    """Each group gives one sample, its mean, so that the samples are independent."""
+    """Returns each group's mean shift by kind, so that samples are independent."""
 
     @jax.jit
     def measure(key: jax.Array, policy: Policy) -> tuple[jax.Array, dict]:

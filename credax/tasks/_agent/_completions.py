@@ -95,7 +95,7 @@ class Completion(NamedTuple):
         return "\n".join(x["content"] for x in new if x["role"] != "system")
 
     def say_what_is_ignored(self, said: dict[str, object], longest: int) -> None:
-        """Each thing once: `said` remembers them."""
+        """Warns of ignored fields, once each: `said` remembers them."""
         asked = self.body.model_extra or {}
         ignored = {
             name: reason

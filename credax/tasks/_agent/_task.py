@@ -151,7 +151,7 @@ class Agent(PromptFiles):
     def _calls(
         self, line: Line, episode: Episode, chat: Conversation
     ) -> Iterator[tuple[Incoming, Completion, Prompt]]:
-        """Until it returns. A replay takes calls made at once in their old order."""
+        """Yields the agent's calls. A replay keeps the old order of parallel calls."""
         waiting: list[tuple[Incoming, Completion, Prompt]] = []
         while True:
             due = [x for x in waiting if episode.is_expected(x[2].ids, x[2].role)]

@@ -25,7 +25,7 @@ class Call(NamedTuple):
 
     @classmethod
     def of(cls, value: Any) -> Self:
-        """From any of the usual JSON forms; raises `ValueError` for others."""
+        """Reads any of the usual JSON forms, and raises `ValueError` for others."""
         if not (isinstance(value, dict) and isinstance(value.get("name"), str)):
             raise ValueError('it must be a JSON object with a "name"')
         arguments = value.get("arguments", value.get("parameters")) or {}
@@ -36,7 +36,7 @@ class Call(NamedTuple):
         return cls(value["name"], arguments, str(value.get("id") or ""))
 
     def as_entry(self) -> dict[str, Any]:
-        """For a message's `tool_calls`."""
+        """Returns the call as an entry of a message's `tool_calls`."""
         function = {"name": self.name, "arguments": self.arguments}
         return {"type": "function", "id": self.id, "function": function}
 
@@ -61,7 +61,7 @@ class CallFormat(NamedTuple):
 
     @classmethod
     def infer(cls, text: str) -> Self:
-        """From how a chat template wrote `PROBE`."""
+        """Infers the format from how a chat template wrote `PROBE`."""
         if not (found := _PROBED.search(text)):
             raise InputError(
                 f"the chat template writes a function call as {text!r:.200}, but credax"
@@ -84,7 +84,7 @@ class CallFormat(NamedTuple):
         )
 
     def find(self, text: str, start: int = 0) -> re.Match[str] | None:
-        """Where the next call's JSON begins, at the match's end."""
+        """Finds the next call. Its JSON begins at the match's end."""
         opening = re.escape(self.opening.strip()) or f"(?={_BARE_CALL.pattern})"
         return re.compile(opening).search(text, start)
 

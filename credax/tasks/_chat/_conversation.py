@@ -19,7 +19,7 @@ class Prompt(NamedTuple):
     ids: list[int]
 
     def as_request(self) -> dict[str, Any]:
-        """In OpenAI's protocol."""
+        """Returns the chat as a request in OpenAI's protocol."""
         messages = {"messages": [for_server(message) for message in self.messages]}
         return messages | ({"tools": list(self.tools)} if self.tools else {})
 

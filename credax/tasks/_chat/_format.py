@@ -91,7 +91,7 @@ class Chat:
         return text
 
     def encode(self, text: str) -> list[int]:
-        """Of what `render` wrote. Only the template's own special tokens are such."""
+        """Encodes `render`'s text. Only the template can write special tokens."""
         return list((self._remembered if len(text) <= _SHORT else self._encode)(text))
 
     def prompt(self, message: str) -> list[int]:
@@ -177,7 +177,7 @@ class Chat:
         return self.following(text, prompt, reply) is None
 
     def shortened(self, text: str, tokens: int) -> str:
-        """Without its middle, if it has more than so many tokens."""
+        """Cuts out the text's middle, if it has more than `tokens` tokens."""
         text = whole_characters(without_middle(text, 2 * CHARACTERS_PER_TOKEN * tokens))
         if len(text.encode()) < tokens:
             return text
@@ -256,7 +256,7 @@ class Chat:
 
     @functools.cached_property
     def _ending_ids(self) -> list[int]:
-        """Where that ending is plain text, the policy ends with its own token."""
+        """Returns a reply's end, or the end token if the template's is plain text."""
         stops = self._lines or self._any_special.search(self._ending)
         return self.encode(self._ending) if stops else end_ids(self.tokenizer)[:1]
 
@@ -307,7 +307,7 @@ class Chat:
         return said("assistant", "\n".join(filter(None, parts)))
 
     def _try(self, messages: Sequence[Message]) -> str:
-        """Empty if the template refuses them."""
+        """Renders the messages, or returns "" if the template refuses them."""
         try:
             return self.render(messages, _TOOLS)
         except InputError:
@@ -340,7 +340,7 @@ def encode_text(tokenizer: Tokenizer, text: str) -> list[int]:
 
 
 def start_ids(tokenizer: Tokenizer) -> list[int]:
-    """Only some models expect plain text to begin with their start token."""
+    """Returns the start token, if the model expects one before plain text."""
     with _ENCODING:
         start, added = tokenizer.bos_token_id, tokenizer.encode("")[:1]
     is_expected = added == [start] or "bos_token" in str(tokenizer.chat_template)

@@ -33,7 +33,7 @@ class Reply(NamedTuple):
 
     @classmethod
     def of(cls, message: Message) -> Self:
-        """From a message that `plain_message` has made."""
+        """Reads a message that `plain_message` has made."""
         entries = message.get("tool_calls", ())
         calls = [Call(**entry["function"], id=entry["id"]) for entry in entries]
         return cls(message["content"], calls)
@@ -65,7 +65,7 @@ def said(role: str, content: str) -> Message:
 
 
 def plain_message(message: Any) -> Message:
-    """From any of OpenAI's forms, to the one that templates take."""
+    """Converts any of OpenAI's forms of a message to the one that templates take."""
     if not isinstance(message, Mapping) or message.get("role") not in _ROLES:
         raise InputError("a message's 'role' must be system, user, assistant or tool")
     role, content = _ROLES[message["role"]], _text(message.get("content"))

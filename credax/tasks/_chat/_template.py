@@ -72,7 +72,7 @@ _ADD_TOOLS = r"""
 def render_chat(
     tokenizer: Tokenizer, messages: list[Any], template: str = "", **options: Any
 ) -> str:
-    """In that template or else the model's, on a fixed date."""
+    """Renders a chat in the given template or the model's, on a fixed date."""
     template = template or tokenizer.get_chat_template(tools=options.get("tools"))
     try:
         return tokenizer.apply_chat_template(

@@ -28,7 +28,7 @@ _PARSERS = threading.Lock()
 
 
 class ALFWorld:
-    """It needs `credax[alfworld]`. A seed plays the split's game `seed % count`.
+    """Household tasks, from `credax[alfworld]`. A seed plays game `seed % count`.
 
     Args:
         folder: What `alfworld-download` makes. By default it is `$ALFWORLD_DATA`, or
@@ -187,7 +187,7 @@ def _classes() -> tuple[Any, Any]:
 
 @functools.cache
 def _games(split: Path) -> tuple[Path, ...]:
-    """Those that ALFWorld's own loader keeps."""
+    """Lists the games that ALFWorld's own loader keeps."""
     games = tuple(
         file
         for file in sorted(split.glob("*/*/game.tw-pddl"))

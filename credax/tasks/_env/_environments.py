@@ -33,7 +33,7 @@ class _Saved(NamedTuple):
 
 
 class Environments:
-    """Those of one task. Episodes take them from several threads."""
+    """One task's environments, which episodes take from several threads."""
 
     def __init__(
         self, make: Function, reuse: bool, copies: bool, timeout: float, at_once: int

@@ -14,7 +14,7 @@ _GUESSES, _MINES = ("previous_guesses", "guessed_letters", "attempts"), "grid"
 
 
 class GEM:
-    r"""It needs `credax[gem]`. A reply gives its move as `\boxed{...}`.
+    r"""GEM's games, from `credax[gem]`. A reply gives its move as `\boxed{...}`.
 
     The games draw from the global random generators, which the `env` task keeps apart
     for each episode. `info` has a `state`, which leaves out the turn's number. It lists
@@ -51,7 +51,7 @@ class GEM:
 
 
 def _moves(game: Any) -> list[str]:
-    """Those that the game can read, less any on cells that are filled or revealed."""
+    """Lists the game's moves, except those on filled or revealed cells."""
     match type(game).__name__:
         case "FifteenPuzzleEnv" | "Game2048Env" | "SokobanEnv":
             return ["up", "down", "left", "right"]

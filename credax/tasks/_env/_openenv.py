@@ -19,7 +19,7 @@ Result = tuple[dict[str, Any], float | None, bool]  # The fields, reward and `do
 
 
 class OpenEnv:
-    """It needs `credax[openenv]`. `info` holds the observation's fields and metadata.
+    """An environment of `credax[openenv]`. `info` has the observation's fields.
 
     Args:
         env: A server's URL, or an `Environment` class or its `module:name`.

@@ -34,8 +34,8 @@ class EnvOptions(Split, Program):
         make_options: Keyword arguments for `make`.
         eval_options: Those that differ in evaluation, such as a split's name.
         eval_seeds: The seeds from 0 up to this are held out.
-        train_seeds: Trains on the next so many seeds; 0 draws any others.
-        max_turns: An episode is truncated after so many.
+        train_seeds: Trains on the next this many seeds; 0 draws any others.
+        max_turns: An episode is truncated after this many.
         max_action_tokens: The longest reply, with any thinking.
         observation_tokens: A longer observation loses its middle, and counts as `cut`.
         protocol: `chat` uses the model's template, if it has one. With `lines`, a reply
@@ -44,8 +44,8 @@ class EnvOptions(Split, Program):
         action_pattern: A regular expression whose last match's first group is the
             action. Without a match, it is the reply. A `<think>` part never counts.
         history: False shows only the current observation, after any system prompt.
-        keep_turns: Shows only the first observation and the last so many turns; 0 shows
-            all.
+        keep_turns: Shows only the first observation and the last this many turns; 0
+            shows all.
         admissible: Limits sampling and the loss to `info["admissible_actions"]`, or
             `"admissible_commands"`, `"valid_actions"` or `"validActions"`.
         max_admissible: The most actions that such a list may have.

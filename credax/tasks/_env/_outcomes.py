@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
 
     @property
     def success(self) -> float | None:
-        """None if the environment does not say."""
+        """Returns the reported success, or None if the environment gives none."""
         said = (name for name in SUCCESS if self.info.get(name) is not None)
         return next(map(self.fact, said), None)
 

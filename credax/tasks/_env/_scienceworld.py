@@ -22,7 +22,7 @@ _SIMULATOR = threading.Lock()
 
 
 class ScienceWorld:
-    """It needs `credax[scienceworld]` and Java.
+    """School experiments, which need `credax[scienceworld]` and Java.
 
     Seeds take the tasks in turn, and each task's variations in order. The reward is the
     change in score, out of 1. A wrong `focus` ends the episode with a score of -1.

@@ -167,7 +167,7 @@ class Env(EnvOptions):
     def _try_each(
         self, episode: Episode, env: Session, now: Outcome, success: float
     ) -> dict[str, Any]:
-        """Where each listed action leads, if that is wanted. A group asks only once."""
+        """Finds where each listed action leads, once for a group, if wanted."""
         if "lookahead" not in episode.wants:
             return {}
         name = episode.reset_key.tobytes(), now.state, now.actions
@@ -253,7 +253,7 @@ class Env(EnvOptions):
             self._environments.forget()
 
     def _maker(self, seeds: range) -> Function:
-        """Of environments that will be given those seeds."""
+        """Returns a function that makes environments for those seeds."""
         options = self.make_options | (self.eval_options if self._training else {})
         return functools.partial(find_function("make", self.make), **options)
 

@@ -15,7 +15,7 @@ _SEEING = "(?:In (?:one|another) part of the room you see|There is also|You also
 
 
 class TextWorldExpress:
-    """It needs `credax[textworld-express]` and Java.
+    """Text games, which need `credax[textworld-express]` and Java.
 
     Args:
         game: Such as `twc`, `coin` or `cookingworld`.

@@ -77,7 +77,7 @@ def plain_words(text: str) -> list[str]:
 
 
 def _kept_mark(character: str) -> str:
-    """To a pattern, the vowel signs of Hindi or Thai are no part of a word."""
+    """Keeps Hindi's or Thai's vowel signs, which a regex takes for no letters."""
     return character * unicodedata.category(character).startswith("M")
 
 

@@ -17,7 +17,7 @@ _YEAR_FIRST = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
 
 
 def longmemeval_question(record: dict[str, Any]) -> Question:
-    """Each session is a passage, with its date for a title."""
+    """Reads a record. Each session is a passage, with its date for a title."""
     chats = [
         objects(chat, "haystack_sessions")
         for chat in list_field(record, "haystack_sessions")

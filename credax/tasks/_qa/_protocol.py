@@ -186,7 +186,7 @@ def documents(tokenizer: Tokenizer, passages: Sequence[Passage], cut: int) -> li
 
 
 def without_headings(documents: str) -> str:
-    """So that the answer "2" is not found in "Doc 2"."""
+    """Drops the headings, so that the answer "2" is not found in "Doc 2"."""
     return re.sub(r"^Doc \d+\(Title:", "", documents, flags=re.MULTILINE)
 
 

@@ -126,7 +126,7 @@ def _with_passages(
 
 
 def _facts(triples: Any, chain: list[Passage]) -> tuple[Fact, ...]:
-    """Only synthesis needs them, so what is not a triple of texts is passed over."""
+    """Reads the triples of texts. Only synthesis needs them, so others are skipped."""
     # A title may end in brackets that tell namesakes apart.
     about = {p.title.partition(" (")[0].casefold(): p for p in chain}
     facts = []

@@ -109,7 +109,7 @@ def read_corpus(path: str) -> list[Passage]:
 
 
 def as_passage(document: dict[str, Any]) -> Passage:
-    """From `contents`, whose first line is the title, or from `title` and `text`."""
+    """Reads `contents`, whose first line is the title, or `title` and `text`."""
     title, text = document.get("title"), document.get("text")
     if isinstance(contents := document.get("contents"), str):
         first, newline, rest = contents.partition("\n")

@@ -31,7 +31,7 @@ class Searchable(QuestionFiles):
         retriever_url: The `/retrieve` address of a Search-R1 server, to be asked
             instead.
         retriever_timeout: Of one request, which holds a whole batch's queries; seconds.
-        synthetic: Trains on up to so many more questions, made from the training
+        synthetic: Trains on up to this many more questions, made from the training
             files' facts; see `synthesise_questions`.
     """
 
@@ -63,7 +63,7 @@ class Searchable(QuestionFiles):
         self._search_all([(self._questions[0].text, self.top_k)])
 
     def _search(self, episode: Episode, query: str, count: int = 0) -> list[Passage]:
-        """In one request with the other episodes' queries."""
+        """Searches, in one request with the other episodes' queries."""
         wanted = query, count or self.top_k
         return episode.together(self._search_all, wanted) if query else []
 

@@ -128,7 +128,7 @@ class QA(Searchable):
         return Tokens.of(ids, self._prompt_width + 2 * _HINT_TOKENS)
 
     def _play(self, episode: Episode) -> bool:
-        """As in Search-R1, results are written into the assistant's one message."""
+        """Plays as Search-R1 does, with results in the assistant's one message."""
         question = self._questions[episode.problem]
         episode.show(self._message(question))
         (after, ids), found = (

@@ -49,7 +49,7 @@ class Words:
         return ids[:, None, None] == table
 
     def last_said(self, kind: int, ids: jax.Array) -> jax.Array:
-        """For each slot, the digit that `ids` name last; -1 if they name none."""
+        """Returns the digit that `ids` name last for each slot, or -1 for none."""
         order = 1 + jnp.arange(len(ids))[:, None, None]
         places = (self.said(kind, ids) * order).max(0)
         return jnp.where(places.any(-1), places.argmax(-1), -1)

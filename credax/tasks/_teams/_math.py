@@ -28,7 +28,7 @@ class Problem(NamedTuple):
 
 
 class Boxed(Problem):
-    """Its answer is an expression in LaTeX."""
+    """A problem whose answer is an expression in LaTeX."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -35,7 +35,7 @@ class Result(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TeamTask(Split):
-    """A task for any team shape. Its luck is drawn at the start, but for `Team.weigh`.
+    """A task for any team shape. Only `Team.weigh` draws random numbers after reset.
 
     Attributes:
         team: A built-in shape or `module:Class`; or, from Python, a `Team`.
@@ -101,7 +101,7 @@ class TeamTask(Split):
         return jnp.array([each.act in acts for each in self.shape.turns])[turn]
 
     def _longest_context(self, shown: list[int], written: int) -> int:
-        """Given the most that each turn is `shown`, and that any may write."""
+        """Bounds a context, given the most that a turn is `shown` or may write."""
         roles = [turn.role for turn in self.shape.turns]
         return int(np.bincount(roles, np.add(shown, written)).max())
 
@@ -112,7 +112,7 @@ class TeamTask(Split):
 
     @abc.abstractmethod
     def _choice_tokens(self, turn: int) -> list[int]:
-        """For each turn that a `choose` hears, the first token that names it."""
+        """Returns the first token that names each turn which a `choose` hears."""
 
 
 def blank_results(output: Any, turns: int) -> Result:

@@ -268,7 +268,7 @@ class TextTeam(TeamTask, Program):
     @property
     @abc.abstractmethod
     def _train_questions(self) -> list[Any]:
-        """Each has a `text`."""
+        """Returns the training questions, each of which has a `text`."""
 
     @property
     @abc.abstractmethod
@@ -279,7 +279,7 @@ class TextTeam(TeamTask, Program):
 
     @abc.abstractmethod
     def _difficulty(self, problem: int) -> Any:
-        """From 0 to 1."""
+        """Returns a problem's difficulty, from 0 to 1."""
 
     @abc.abstractmethod
     def _model_reply(self, problem: int, so_far: list[Result]) -> tuple[str, str]:

@@ -44,7 +44,7 @@ class Example(NamedTuple):
 
     @property
     def lot(self) -> float:
-        """From 0 to 1, by the prompt alone."""
+        """Hashes the prompt to a number from 0 to 1."""
         return int(self.digest[:12], 16) / 16**12
 
 
@@ -98,7 +98,7 @@ def _usual_system(examples: list[Example]) -> str:
 
 
 def _gists(example: Example, systems: set[str]) -> set[str]:
-    """Of a prompt; and without a usual system prompt, in whichever message."""
+    """Returns a prompt's normal forms, with and without a usual system prompt."""
     whole = _text(example, "system", "user", "assistant")
     rests = (whole.replace(x, "", 1) for x in systems if f" {x}" in f" {whole}")
     return {whole} | {gist(rest.strip(".?: ")) for rest in rests} - {""}
@@ -191,7 +191,7 @@ def _content(message: dict[str, Any]) -> str:
 
 
 def _answer(value: Any) -> str | None:
-    """Only text, a number or a list of them is gold. The reward may read anything."""
+    """Returns the gold answer, if the value is text, a number or a list of them."""
     check_whole(value, "answer")
     listed = value if isinstance(value, list) else [value]
     if any(isinstance(x, str) and not x.strip() for x in listed):

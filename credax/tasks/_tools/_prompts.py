@@ -116,7 +116,7 @@ class PromptFiles(Split, Program):
 
     @property
     def _records(self) -> list[list[dict[str, Any]]]:
-        """For a fingerprint. What `prepare` makes is part of the data."""
+        """Returns the prepared records, which the fingerprint covers."""
         return [[example.record for example in pool] for pool in self._pools[:2]]
 
     @property

@@ -16,7 +16,7 @@ class Grade(NamedTuple):
 
     @classmethod
     def of(cls, value: Any, source: str, about: str) -> Self:
-        """From what a user's function returned. The other two are for an error."""
+        """Reads what a user's function returned. The rest is for error messages."""
         with contextlib.suppress(KeyError, TypeError, ValueError):
             parts: Any = value if isinstance(value, dict) else {"reward": value}
             success = parts.get("success")

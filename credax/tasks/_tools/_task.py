@@ -38,12 +38,12 @@ class Tools(PromptFiles):
         system_prompt: For prompts that have none.
         max_turns: The most replies, of which the last can only answer.
         max_calls: In one reply.
-        result_tokens: The results of one reply's calls share so many tokens. A longer
+        result_tokens: The results of one reply's calls share this many tokens. A longer
             one loses its middle, and counts as `cut`.
         timeout: Of one call of a tool, in seconds.
         reward_timeout: Of one call of the reward.
         concurrency: How many calls of tools and of the reward run at once.
-        max_failures: The run stops once so many calls of one tool in a row raise or
+        max_failures: The run stops once this many calls of one tool in a row raise or
             time out.
     """
 
@@ -211,7 +211,7 @@ class Tools(PromptFiles):
 
     @shared
     def _widths(self) -> tuple[int, int]:
-        """Of the longest prompt, and of all that follows a reply."""
+        """Returns the tokens of the longest prompt, and of all after a reply."""
         call = [said("user", ""), Reply("", [PROBE]).as_message()]
         result = said("tool", "") | {"tool_call_id": PROBE.id}
         frame = self._length([*call, result]) - self._length(call) + 2

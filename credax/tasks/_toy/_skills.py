@@ -170,6 +170,6 @@ class Skills(Task):
 
     @property
     def _first_notes(self) -> jax.Array:
-        """For each kind."""
+        """Returns the first note for each kind of chore."""
         first = self._first_kind + self.num_kinds
         return first + self.num_tools * jnp.arange(self.num_kinds)

@@ -33,7 +33,7 @@ _ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "id")
 
 
 def text_of(content: Any) -> str:
-    """Of a string, a block or a list of them. An image is only named."""
+    """Returns the text of a string, a block or a list. An image is only named."""
     if isinstance(content, list):
         return joined(map(text_of, _uncited(content)))
     if not isinstance(content, dict):
@@ -58,7 +58,7 @@ def text_of(content: Any) -> str:
 
 
 def thought(content: Any, beside: Any = None) -> str:
-    """Of thinking's text, or of its blocks. What is encrypted is left out.
+    """Returns the text of any thinking that is not encrypted.
 
     Empty if the content that it is stored `beside` holds it already, between tags.
     """
@@ -107,7 +107,7 @@ def is_result(block: Any) -> bool:
 
 
 def call_id(block: Any) -> str:
-    """Of a call, or of the call that a result answers."""
+    """Returns the id of a call, or of the call that a result answers."""
     known = block if isinstance(block := parsed(block), dict) else {}
     return next((str(known[key]) for key in _ID_KEYS if known.get(key)), "")
 

@@ -104,7 +104,7 @@ def _as_member(message: Message) -> Message:
 
 
 def _hint(items: Any) -> str:
-    """Only for messages of two fields, one of which holds nothing but usual roles."""
+    """Suggests fields, if messages have two, of which one holds usual roles."""
     if not (isinstance(items, list) and all(isinstance(x, dict) for x in items)):
         return ""
     keys = {key for item in items for key in item}

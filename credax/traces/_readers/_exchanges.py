@@ -28,7 +28,7 @@ class _Reply(NamedTuple):
 
 
 def exchange_of(record: Any, fields: Fields) -> Exchange | None:
-    """None unless the record's turns are messages."""
+    """Returns the record's exchange, or None if its turns are not messages."""
     if is_chat(record, fields):
         return Exchange(record)
     listed = parsed(fields.find(record, "messages"))

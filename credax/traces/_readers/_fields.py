@@ -44,7 +44,7 @@ class Fields:
     def present(
         self, record: Any, name: str, usual: Mapping[str, str] = USUAL
     ) -> Iterator[tuple[str, Any]]:
-        """Each path whose value is neither null nor empty, with that value."""
+        """Yields each path whose value is neither null nor empty, with that value."""
         for path in self.paths(name, usual):
             if (value := follow(record, path)) is None and name == "reward":
                 value = _sum(record, path)
@@ -59,7 +59,7 @@ class Fields:
         return plain_text(self.find(record, name))
 
     def check_found(self) -> None:
-        """After reading: a path that no record had is probably mistyped."""
+        """Refuses a path that no record had, which is probably mistyped."""
         for name in sorted(self.named.keys() - self._found):
             raise InputError(
                 f"no record has {self.named[name]!r}, the field for {name}"
@@ -70,13 +70,13 @@ USUAL_FIELDS = Fields({})
 
 
 def plain_text(value: Any) -> str:
-    """Of a string or a number; else empty."""
+    """Returns a string or a number as text, and anything else as ""."""
     is_text = type(value) in (str, int, float) and str(value).strip()
     return as_text(value, "text").strip() if is_text and value == value else ""
 
 
 def number(value: Any) -> float | None:
-    """Of a number, a truth value, or the text of either."""
+    """Reads a number, a truth value, or the text of either."""
     try:
         found = float(_TRUTHS.get(str(value).strip().lower(), value))
     except (TypeError, ValueError, OverflowError):
@@ -85,7 +85,7 @@ def number(value: Any) -> float | None:
 
 
 def _sum(record: Any, path: str) -> float | None:
-    """Of the columns `a+b`. A reward function that does not apply leaves its empty."""
+    """Sums the columns `a+b`. A reward that does not apply has an empty cell."""
     names = [name.strip() for name in path.split("+")]
     if not (isinstance(record, dict) and record.keys() >= set(names)):
         return None

@@ -65,7 +65,7 @@ def stream(
 def _results(
     source: Source, fields: Fields
 ) -> Iterator[tuple[str, Episode | InputError]]:
-    """Each with the name that it gets if it has no id."""
+    """Yields each episode or error, with the name that it gets if it has no id."""
     with tempfile.TemporaryFile() as file:
         spread = Spread(file, fields)
         for name, records in _inputs(source, fields):
@@ -75,7 +75,7 @@ def _results(
 
 
 def paths_of(source: Source) -> list[Path]:
-    """Empty if the source is a list of records."""
+    """Returns the source's paths; none if it is a list of records."""
     listed = [source] if isinstance(source, str | os.PathLike) else source
     if not isinstance(listed, Sequence):
         raise InputError(

@@ -56,7 +56,7 @@ def _taken(
 
 
 def gold_texts(value: Any) -> tuple[str, ...]:
-    """Of an answer, a list of them, or an object that holds them under a usual name."""
+    """Reads an answer, a list of them, or an object that holds them."""
     if isinstance(value, dict):
         inner = (gold_texts(follow(value, key)) for key in _INNER_GOLD)
         return next(filter(None, inner), ())

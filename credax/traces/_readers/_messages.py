@@ -158,7 +158,7 @@ def _answering(result: dict[str, Any], message: Message) -> Message:
 
 
 def _blocks(item: dict[str, Any], content: Any, calls: list[Any]) -> list[Any]:
-    """Without what the message holds twice, once in a field and once as a block."""
+    """Returns a message's blocks, without those that a field repeats."""
     given = list(usual_blocks(item, content))
     thoughts = (thought(item.get(key), given) for key in _REASONING_KEYS)
     has_thought = any(is_thought(block) and thought(block) for block in given)
@@ -202,7 +202,7 @@ class _Calls:
         self._waiting |= {(turn, n): x for n, x in enumerate(message.written)}
 
     def answered_by(self, result: Message) -> tuple[int, float]:
-        """With no id, by its tool and arguments. With none of those, the last turn."""
+        """Finds a result's call by id, or by tool and arguments, or takes the last."""
         places = itertools.chain(
             (self._by_id[x] for x in result.ids if x in self._by_id),
             (
@@ -218,7 +218,7 @@ class _Calls:
 
 
 def episode_of(messages: Iterable[Message], kind: str = "chat") -> Episode:
-    """Each of the assistant's messages starts a turn. A result goes to its call's."""
+    """Builds an episode. Each of the assistant's messages starts a turn."""
     head: dict[str, list[str]] = {"system": [], "prompt": []}
     turns: list[Turn] = []
     seen: list[list[tuple[float, str]]] = []  # By turn; sorted into the calls' order.

@@ -77,7 +77,7 @@ def _plain(part: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_tool_part(part: Any) -> bool:
-    """In the messages of a user interface, one part holds a call and its result."""
+    """Recognises a user interface's part that holds both a call and its result."""
     return isinstance(part, dict) and "toolCallId" in part
 
 

@@ -47,7 +47,7 @@ def response_messages(response: Any) -> list[Message]:
 
 
 def reply_in(response: Any) -> Any:
-    """Without what a provider wraps it in."""
+    """Returns the reply, without what a provider wraps it in."""
     response = decoded(response)
     while isinstance(response, dict) and not is_message(response):
         inner = first(response, _REPLIED)
@@ -129,7 +129,7 @@ def _as_message(item: Any, role: str) -> Any:
 
 
 def is_message(item: Any) -> bool:
-    """As opposed to a block of one, or the object that a model was asked to write."""
+    """Tells a message from a block, or from an object that a model wrote."""
     if not isinstance(item, dict):
         return False
     kind = type_of(item)

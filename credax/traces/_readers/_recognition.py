@@ -62,7 +62,7 @@ class Spread:
 
 
 def episodes(records: Records, fields: Fields, spread: Spread) -> Results:
-    """Of one file. A session that is spread over it comes last."""
+    """Reads one file. A session that is spread over its records comes last."""
 
     def read(place: str, record: Any, may_hold_records: bool = True) -> Results:
         _check_depth(record)

@@ -57,12 +57,12 @@ def tagged_turns(rollout: str) -> list[Turn]:
 
 
 def with_calls(text: str) -> str:
-    """Each tagged call becomes `name(arguments)`. A malformed one stays as it is."""
+    """Rewrites each tagged call as `name(arguments)`, unless it is malformed."""
     return _CALL.sub(lambda match: call_in(match[2]) or match[0], text)
 
 
 def call_in(text: str) -> str:
-    """Empty unless the text is one call, in JSON or XML."""
+    """Returns the call that the text is, in JSON or XML, or else ""."""
     if isinstance(call := parsed(text), dict) and isinstance(call.get("name"), str):
         given = (
             call[key] for key in ("arguments", "parameters", "args") if key in call

@@ -82,7 +82,7 @@ def unread(reading: Reading, record: Any) -> list[str]:
 
 
 def _forms(text: str) -> Iterator[str]:
-    """As it is, and as a turn has it if it spells out calls."""
+    """Yields the text as it is, and with its calls spelt out as in a turn."""
     yield text
     yield call_in(text) or joined(turn.action for turn in tagged_turns(text)) or text
 
@@ -121,7 +121,7 @@ def _own_pieces(value: dict[str, Any], path: str) -> Iterator[_Piece]:
 
 
 def _said(value: Any) -> Iterator[str]:
-    """Without thinking, and without the blocks that are pieces of their own."""
+    """Yields what was said, without thinking or blocks that are checked apart."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list):

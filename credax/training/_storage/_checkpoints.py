@@ -60,7 +60,7 @@ class Checkpoints:
         return sorted(self._manager.all_steps())
 
     def save(self, step: int, state: Any, keeping: Collection[int] = ()) -> None:
-        """Then removes the others, but for those it is `keeping`."""
+        """Saves, and then removes the other steps, except those it is `keeping`."""
         self.begin_save(step, state, keeping)
         self.finish_save()
 
@@ -137,7 +137,7 @@ class Checkpoints:
 
 
 def shapes_of(state: T) -> T:
-    """For `restore`, so that a state is not held twice while it is read."""
+    """Returns shapes for `restore`, so that a state is not held twice."""
     return jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.sharding), state
     )

@@ -82,7 +82,7 @@ def group_files(folder: Path) -> list[Path]:
 def _extra_records(
     task: Task, played: Trajectory, extra: Extra, group: int
 ) -> list[Record]:
-    """Of each episode that has credit, the turns that are trained on."""
+    """Describes the trained turns of each extra episode that has credit."""
     episodes = extra.trajectory[group]
     credit = np.asarray(episodes._turn_means(extra.advantages[group]))
     trained = np.asarray(episodes.to_turns(episodes.action_mask)) > 0

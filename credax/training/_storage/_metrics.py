@@ -25,7 +25,7 @@ def read_metrics(path: Path, last_step: int | None = None) -> list[dict[str, Any
 def best_step(
     rows: Iterable[Mapping[str, Any]], steps: Collection[int], latest: bool = True
 ) -> int | None:
-    """Of those steps, the latest or the earliest with the highest held-out success."""
+    """Returns the step with the highest held-out success; ties go by `latest`."""
     scored = [
         (row["eval/success"], row["step"])
         for row in rows

@@ -119,7 +119,7 @@ class Workdir:
 
     @property
     def warm_start(self) -> Path:
-        """For one that no other run may share; it is removed at step 0's checkpoint."""
+        """The folder of a warm start that is not shared, until step 0 is saved."""
         return self._local / ".warm_start"
 
     @contextlib.contextmanager
@@ -139,7 +139,7 @@ class Workdir:
             yield
 
     def fetch(self, step: int) -> None:
-        """Before a checkpoint is read: a remote folder sends it."""
+        """Downloads a checkpoint, if the folder is remote."""
         if self._remote:
             on_first(lambda: self._mirror.fetch(step) if self._mirror else None)
 
@@ -148,7 +148,7 @@ class Workdir:
         return bool(self._remote)
 
     def publish(self) -> None:
-        """After a checkpoint: a remote folder gets it, and the logs."""
+        """Uploads the newest checkpoint and the logs, if the folder is remote."""
         if self._remote:
             on_first(lambda: self._mirror.push() if self._mirror else None)
 
@@ -158,21 +158,21 @@ class Workdir:
         return from_mapping(Config, migrated(read_json(self._config), self.format))
 
     def kept_defaults(self, config: Config) -> dict[str, Any]:
-        """By dotted name: what `config` leaves to defaults that have changed since."""
+        """Returns the run's old defaults for options that `config` leaves unset."""
         if not self._config.exists():
             return {}
         return earlier_defaults(config, self.read_config(), self.format)
 
     @property
     def format(self) -> int:
-        """That in which the run began."""
+        """The format version in which the run began."""
         found = self._read_run().get("format_version")
         check_format(found, self._run, FORMAT_VERSION)
         return int(found or 0)
 
     @property
     def dtype(self) -> str:
-        """That of the run in the folder, which keeps it on any device."""
+        """The stored run's dtype, which it keeps on any device."""
         return self.read_config().model.dtype if self._config.exists() else AUTO
 
     @property
@@ -219,7 +219,7 @@ class Workdir:
             raise InputError(f"{self.metrics} lacks some of steps 0 to {done}")
 
     def chosen_step(self, name: int | str, steps: list[int]) -> int:
-        """Of the `last` checkpoint, the `best`, or one that is named by its step."""
+        """Returns the step of the `last` checkpoint, the `best`, or a numbered one."""
         if not steps:
             raise InputError(f"{self.path} has no checkpoint yet")
         named = {"last": steps[-1]} | {str(step): step for step in steps}

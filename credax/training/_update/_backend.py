@@ -39,7 +39,7 @@ class Backend(NamedTuple):
     where: Function
 
     def shared_jit(self, function: Function, *depends_on: object) -> Function:
-        """Or an earlier run's, of this function with equal things to depend on.
+        """Jits the function, or reuses an earlier run's with equal dependencies.
 
         Nothing is shared that may read a file or a global, as a user's own class may.
         """

@@ -30,7 +30,7 @@ class Batch(NamedTuple):
         return self.per_token.get("needed", self.episodes.action_mask)
 
     def parts(self, count: int) -> list["Batch"]:
-        """Equal ones, in order."""
+        """Splits the batch into `count` equal parts, in order."""
         size = len(self.episodes.tokens) // count
         rows = [slice(start * size, (start + 1) * size) for start in range(count)]
         return [jax.tree.map(operator.itemgetter(x), self) for x in rows]

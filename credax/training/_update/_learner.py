@@ -89,7 +89,7 @@ class Learner:
 
 
 class PackedLearner(Learner):
-    """From the host, it reads packed trees, and only where the batch needs them.
+    """A learner on the host, which reads packed trees and only the needed tokens.
 
     With a `read` of its own it takes padded rows, by default a few thousand tokens'.
     """

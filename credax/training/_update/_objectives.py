@@ -26,7 +26,7 @@ def action_limit(spec: Spec) -> int:
 def token_weights(
     trajectory: Trajectory, spec: Spec, mode: str = "token_mean", parts: int = 1
 ) -> jax.Array:
-    """Aggregation weights `[B, G, C, L]`, within each of so many equal `parts` of `B`.
+    """Aggregation weights `[B, G, C, L]`, within each of the equal `parts` of `B`.
 
     An episode's contexts are one sequence.
     """
@@ -43,7 +43,7 @@ def imitation_loss(scores: ActionScores, batch: Batch) -> tuple[jax.Array, Metri
 
 
 def mean_loss(losses: jax.Array, batch: Batch) -> tuple[jax.Array, Metrics]:
-    """Of a method's own `[n]` losses, over all the episodes that it collected."""
+    """Averages a method's own `[n]` losses over all episodes that it collected."""
     return losses @ batch.per_token["share"][:, 0, 0], {}
 
 
@@ -63,7 +63,7 @@ def policy_loss(
 ) -> tuple[jax.Array, Metrics]:
     """The clipped surrogate, plus the KL term, less the entropy bonus.
 
-    The ratio is to the batch's `old` log-probabilities. Without those the step is
+    The ratio uses the batch's `old` log-probabilities. Without those the step is
     on-policy, and the ratio is exactly 1 however the sampler rounded.
     """
     fields = (

@@ -67,7 +67,7 @@ class Optimizer(NamedTuple):
         return state, {"grad_norm": norm, "skipped": skipped > 0}
 
     def transformation(self, norm: ArrayLike = 0.0) -> optax.GradientTransformation:
-        """For any part of a gradient whose whole has that `norm`."""
+        """Returns the update for any part of a gradient whose whole has `norm`."""
         config = self.config
         if self.plain:
             decay = optax.add_decayed_weights(config.weight_decay)

@@ -60,7 +60,7 @@ class Packed:
     def gradients(
         self, objective: Objective, params: Params, *, coupled: bool = False
     ) -> tuple[Params, Metrics]:
-        """Of an objective to which no other token contributes.
+        """Differentiates an objective to which only the needed tokens contribute.
 
         If it is `coupled`, a token's gradient depends on the scores of other contexts
         of its episode, so those are all read first.
@@ -125,7 +125,7 @@ class Packed:
         trained: Collection[str],
         then: Callable[[int, str, Pack, Any], None],
     ) -> list[tuple[Any, np.ndarray, int]]:
-        """Each pack's places, answers and tokens, from every process."""
+        """Returns each pack's places, answers and tokens, from every process."""
         policy, count = self._policy, device_count() if self._is_apart else 1
         layers = Layerwise.of(policy.model_of(role))
         weights = copies(self._replicas, layers.weights)

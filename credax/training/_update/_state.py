@@ -58,7 +58,7 @@ def check_roles(config: RolesConfig, task: Task) -> None:
 
 
 def trained_roles(config: RolesConfig, task: Task, updates: jax.Array) -> jax.Array:
-    """True for the roles that learn, after so many updates."""
+    """Marks the roles that learn, given the number of updates so far."""
     roles = np.arange(len(task.role_names))
     free = jnp.asarray(np.setdiff1d(roles, config.frozen))
     if config.alternate:
@@ -67,7 +67,7 @@ def trained_roles(config: RolesConfig, task: Task, updates: jax.Array) -> jax.Ar
 
 
 def moving(config: RolesConfig, trained: jax.Array, params: Params) -> Params:
-    """For each array, whether any of its roles is trained."""
+    """Says, for each array, whether any of its roles is trained."""
     shared = (trained & ~np.isin(np.arange(len(trained)), config.apart)).any()
     return {
         name: shared if (role := owner(name)) is None else trained[role]
@@ -78,7 +78,7 @@ def moving(config: RolesConfig, trained: jax.Array, params: Params) -> Params:
 def updates_had(
     config: RolesConfig, task: Task, updates: jax.Array, params: Params
 ) -> Params:
-    """For each array, how many of so many alternating updates have trained it."""
+    """Counts, for each array, the alternating updates that have trained it."""
     turn = jnp.arange(len(task.role_names) - len(set(config.frozen)))
     rounds, rest = jnp.divmod(updates, config.alternate * len(turn))
     starts = turn * config.alternate

@@ -339,7 +339,7 @@ class Trainer:
     def _with_old(
         self, backbone: Backbone, params: Params, experience: Experience
     ) -> tuple[Batch, jax.Array | int]:
-        """Adds what the ratio is to, unless it is 1; and counts the tokens read."""
+        """Adds the old log-probabilities, which only an off-policy step needs."""
         batch, steps = experience.batch, self.config.epochs * self.config.mini_batches
         if experience.off_policy is not None:
             old, read = batch.episodes.log_prob, jnp.int32(0)

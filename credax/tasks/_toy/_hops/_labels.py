@@ -42,7 +42,7 @@ def labels(
 
 
 def _grade(task: Rules, state: State, move: Move) -> jax.Array:
-    """From 0 to 3, for what was done and not for its luck."""
+    """Grades the move from 0 to 3, by what was done and not by how it turned out."""
     missing = (task._answer_places(state) & ~state.trusted).any()
     frontier = jnp.minimum(state.known, state.hops - 1)
     search = jnp.select(

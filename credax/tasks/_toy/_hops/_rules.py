@@ -33,8 +33,8 @@ class Rules:
         feedback: Whether, in training only, `check <entity>` has a draft verified.
         draft_rate: How often the demonstrator does that before it answers.
         hint_rate: The share of demonstrations whose prompt gives the chain away.
-        pool_size: Trains on so many fixed questions; 0 invents each anew.
-        shallow_questions: The first so many of them have `min_hops`, and no flaw.
+        pool_size: Trains on this many fixed questions; 0 invents each anew.
+        shallow_questions: The first this many of them have `min_hops`, and no flaw.
         shortcut_rate: The share of the others whose answer is in the prompt.
         unanswerable_rate: The share with a link that no search finds.
     """

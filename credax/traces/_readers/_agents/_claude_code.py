@@ -139,7 +139,7 @@ def _is_trimmed(line: Record) -> bool:
 
 
 def _content(line: Record) -> list[Record | str]:
-    """Without what the harness put among the user's words."""
+    """Returns a line's content, without what the harness added to the user's."""
     if line["type"] == "assistant":
         return list(_blocks(line))
     kept = (x if is_result(x) else _INJECTED.sub("", text_of(x)) for x in _blocks(line))

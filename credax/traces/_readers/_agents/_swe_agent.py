@@ -53,7 +53,7 @@ def _read(run: Record) -> Reading:
 
 
 def _steps(history: list[Record]) -> Iterator[Record]:
-    """Of a file that holds nothing but the history."""
+    """Rebuilds the steps of a file that holds nothing but the history."""
     for item, after in itertools.pairwise([*history, {}]):
         if item["role"] == "assistant":
             seen = after.get("content") if after.get("role") != "assistant" else ""

@@ -41,7 +41,7 @@ def read_completion(prompt: Any, completion: Any) -> Episode:
 
 
 def _items(value: Any) -> list[Any] | None:
-    """None for text. A table may hold the list as JSON, or each of its messages."""
+    """Returns the messages, or None for text. A table may hold them as JSON."""
     if isinstance(value, list):
         return list(map(parsed, value))
     items = parsed(value)

@@ -61,7 +61,7 @@ def _turns(rollout: str, template: _Template) -> Iterator[Turn]:
 
 
 def _exchange(text: str, template: _Template) -> list[Turn]:
-    """Empty unless the text is the model's, followed by all that came back."""
+    """Splits a text that is the model's, followed by all that came back."""
     if text.rstrip().endswith("</tool_response>"):
         return tagged_turns(_ROLE_OF_RESULT.sub("", text))
     other = next(filter(None, (x.search(text) for x in template.others)), None)

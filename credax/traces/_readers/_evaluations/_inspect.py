@@ -47,7 +47,7 @@ def _samples(log: Record) -> Iterator[Record]:
 
 
 def _numeric(value: Any) -> Record:
-    """So that the user can name any score, and its scale comes with it."""
+    """Makes scores numbers, so that the user can name any of them."""
     if isinstance(value, dict):
         return {"value": {key: _numeric(x)["value"] for key, x in value.items()}}
     if isinstance(value, str) and value in _GRADES:
@@ -88,7 +88,7 @@ def _read(sample: Record) -> Episode:
 
 
 def _scores(sample: Record) -> dict[str, float]:
-    """By path. One scorer may give several."""
+    """Returns the scores by path. One scorer may give several."""
     found: dict[str, float | None] = {}
     for name, score in sample["scores"].items():
         path, value = f"scores.{name}.value", score["value"]
@@ -110,7 +110,7 @@ def _main(scores: dict[str, float], sample: Record) -> str:
 
 
 def _answer(sample: Record, score: str) -> tuple[str, str]:
-    """Where it is, and its text."""
+    """Returns the answer's path and its text."""
     # An agent's call of `submit` is taken out of its messages, but not of the events.
     submitted = [
         follow(event, "arguments.answer")

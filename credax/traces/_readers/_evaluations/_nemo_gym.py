@@ -41,7 +41,7 @@ def _read(rollout: Record) -> Episode | Reading:
 
 
 def _other_golds(rollout: Record) -> Iterator[str]:
-    """Each of its environments has fields of its own."""
+    """Yields other fields that may hold gold: each environment has its own."""
     for name, value in rollout.items():
         if value and _MAY_BE_GOLD.match(name):
             hint = f"; if it is, use --fields=gold={name}" * bool(plain_text(value))

@@ -49,7 +49,7 @@ def _observations(record: Record) -> list[Record]:
 
 
 def _trace(record: Record) -> list[Record]:
-    """With its scores by name, for the user to choose from."""
+    """Returns the trace with its scores by name, for the user to choose from."""
     trace = record["trace"] if isinstance(record.get("trace"), dict) else record
     observations = _observations(record)
     inner = [x["id"] for x in observations if _parent(x)]

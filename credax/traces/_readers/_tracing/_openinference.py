@@ -16,7 +16,7 @@ from credax.traces._readers._tracing._steps import Step, tool_step, word
 
 
 def kind_of(span: Span) -> str:
-    """Empty if the span is not OpenInference's."""
+    """Returns the span's kind, or "" if it is not OpenInference's."""
     return word(span.attributes, "openinference.span.kind").upper()
 
 
@@ -42,7 +42,7 @@ def openinference_step(span: Span) -> Step:
 
 
 def llm_messages(values: Record, side: str) -> list[Message]:
-    """Of the `input` or the `output`."""
+    """Returns the messages of the span's `input` or `output`."""
     items = numbered(values, f"llm.{side}_messages")
     role = "user" if side == "input" else "assistant"
     messages = [m for item in items for m in read_message(_message(item, role))]

@@ -125,7 +125,7 @@ def _continuation(earlier: Step, later: Step) -> Sequence[Message]:
 
 
 def _distinct(steps: Sequence[Step], by_id: dict[str, Step]) -> Iterator[Step]:
-    """In order, and once each: a framework and its client may both record a call."""
+    """Yields the steps in order, once each: two layers may record one call."""
     done = [step for step in steps if step.output and step.kind in ("model", "tool")]
     layers = [[step, *_wrappers(step, by_id)] for step in done]
     wrappers = {outer.id for _, *outers in layers for outer in outers}
@@ -160,7 +160,7 @@ def _repeats(step: Step, last: Step) -> bool:
 
 
 def _gist(step: Step) -> list[str]:
-    """Without the thinking, which not every recorder keeps."""
+    """Returns a step's texts without thinking, which not every recorder keeps."""
     texts = [joined(m.text for m in part) for part in (step.shown[-1:], step.output)]
     return [text.rpartition("</think>")[2].strip() for text in texts]
 
