@@ -1,4 +1,4 @@
-"""What benchmarks share: a measured `credax train`, the commit, and `--output`."""
+"""Runs `credax train` as a user does, and measures it from outside."""
 
 import json
 import os
@@ -9,10 +9,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from absl import flags
-
 CONFIGS = Path(__file__).parents[1] / "configs"
-OUTPUT = flags.DEFINE_string("output", None, "A JSON file for the figures.")
 
 
 def measured_run(workdir: Path, *flags: str) -> dict[str, Any]:
@@ -40,10 +37,3 @@ def metrics(workdir: Path) -> list[dict[str, Any]]:
 def commit() -> str:
     command = ["git", "-C", str(CONFIGS), "rev-parse", "--short", "HEAD"]
     return subprocess.check_output(command, text=True).strip()
-
-
-def report(results: dict[str, Any]) -> None:
-    text = json.dumps(results, indent=2)
-    print(text)
-    if OUTPUT.value:
-        Path(OUTPUT.value).write_text(text + "\n")

@@ -10,7 +10,8 @@ from typing import Any
 
 from absl import app, flags
 
-from experiments.benchmarks._command import measured_run, metrics, report
+from experiments.benchmarks._command import measured_run, metrics
+from experiments.benchmarks._report import report
 
 SEEDS = flags.DEFINE_integer("seeds", 5, "How many, counting from 0.", lower_bound=1)
 

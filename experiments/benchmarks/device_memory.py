@@ -14,8 +14,8 @@ from jax.sharding import Mesh
 
 from credax._core.devices import AXES
 from credax.papers._architectures import ARCHITECTURES
-from experiments.benchmarks._command import report
 from experiments.benchmarks._memory import device_bytes
+from experiments.benchmarks._report import report
 
 MODEL = flags.DEFINE_string(
     "model", "Qwen/Qwen2.5-3B-Instruct", "Of `architectures.py`."

@@ -12,13 +12,8 @@ from typing import Any
 
 from absl import app, flags
 
-from experiments.benchmarks._command import (
-    CONFIGS,
-    commit,
-    measured_run,
-    metrics,
-    report,
-)
+from experiments.benchmarks._command import CONFIGS, commit, measured_run, metrics
+from experiments.benchmarks._report import report
 
 FOLDER = flags.DEFINE_string("folder", "runs/envs", "Where the runs are kept.")
 RUNS = flags.DEFINE_list("runs", "twc:0,twc:1,twc:2,alfworld:0", "Configs and seeds.")

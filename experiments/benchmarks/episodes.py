@@ -21,7 +21,8 @@ from absl import app, flags
 from credax._core.options import from_mapping
 from credax.rollout import Probes, policy_of
 from credax.training import Config, Experiment
-from experiments.benchmarks._command import commit, report
+from experiments.benchmarks._command import commit
+from experiments.benchmarks._report import report
 from experiments.benchmarks._timing import spread
 from experiments.benchmarks._updates import Updates
 

@@ -26,8 +26,8 @@ from sklearn.linear_model import Lasso
 from verl.trainer.ppo.core_algos import compute_gae_advantage_return
 
 import credax
-from experiments.benchmarks._command import report
 from experiments.benchmarks._games import GAMES
+from experiments.benchmarks._report import report
 from experiments.benchmarks._timing import spread, timed
 
 COUNT = flags.DEFINE_integer("games", 100, "Games of each kind.", lower_bound=2)

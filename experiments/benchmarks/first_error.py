@@ -24,7 +24,7 @@ from credax.models._scoring import step_features
 from credax.rollout import demonstrate
 from credax.tasks import Task
 from credax.training._experiment import Experiment
-from experiments.benchmarks._command import report
+from experiments.benchmarks._report import report
 
 FEATURES = flags.DEFINE_string("features", "runs/first_error", "A folder, to resume.")
 CHAINS = flags.DEFINE_integer("chains", 800, "The first so many are trained on.")

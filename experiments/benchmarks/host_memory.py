@@ -12,9 +12,10 @@ from typing import Any
 
 from absl import app
 
-from experiments.benchmarks._command import measured_run, report
+from experiments.benchmarks._command import measured_run
 from experiments.benchmarks._drill import Drill
 from experiments.benchmarks._race import SMOL
+from experiments.benchmarks._report import report
 
 LENGTH = 4000
 BATCHES = ((64, 8, 20), (1, 2, LENGTH))  # Groups, their size, and the tokens in use.

@@ -13,8 +13,9 @@ from pathlib import Path
 from absl import app
 
 from experiments._pages import DOCS
-from experiments.benchmarks._command import CONFIGS, report
+from experiments.benchmarks._command import CONFIGS
 from experiments.benchmarks._race import REPEATS, setting
+from experiments.benchmarks._report import report
 from experiments.benchmarks._timing import spread
 
 _GRAPH = """

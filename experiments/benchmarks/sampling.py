@@ -13,9 +13,9 @@ from absl import app, flags
 
 import credax.models
 from experiments.benchmarks import _peers
-from experiments.benchmarks._command import report
 from experiments.benchmarks._llama_cpp import llama_cpp_samples
 from experiments.benchmarks._race import SMOL, prose, race, setting
+from experiments.benchmarks._report import report
 from experiments.benchmarks._timing import Work
 
 ROWS, PROMPT_TOKENS, NEW_TOKENS = 12, 37, 48

@@ -14,9 +14,9 @@ import credax.models
 from credax import Plan, leave_one_out_plan, shapley_plan
 from credax.models._scoring import score_on, scoring_engine
 from experiments.benchmarks import _peers
-from experiments.benchmarks._command import report
 from experiments.benchmarks._profile import Profile, matmul_rate, needed_flop
 from experiments.benchmarks._race import SMOL, prose, race, setting
+from experiments.benchmarks._report import report
 from experiments.benchmarks._timing import Work
 
 PROMPT_TOKENS, ANSWER_TOKENS = 100, 8

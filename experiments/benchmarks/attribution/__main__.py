@@ -11,7 +11,7 @@ from pathlib import Path
 
 from absl import app, flags
 
-from experiments.benchmarks._command import report
+from experiments.benchmarks._report import report
 from experiments.benchmarks.attribution import (
     _failures,
     _paragraphs,
