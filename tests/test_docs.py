@@ -49,7 +49,8 @@ def test_the_readme_example_gives_what_it_says(tmp_path):
 
 
 def test_the_estimators_example_credits_the_key_in_the_episode_that_failed():
-    exec(python_blocks("docs/estimators.md")[0], names := {})
+    exec("\n".join(python_blocks("docs/estimators.md")), names := {})
+    assert names["by_graph"][1, 0] > 0 > names["by_gigpo"][1, 0]
     assert names["by_turn"][1, 0] > names["by_turn"][1, 2] < 0
 
 

@@ -53,8 +53,8 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "resume",
         None,
-        "For replay: file.py:name, or the work folder or config file of an env or "
-        "tools task.",
+        "For replay: file.py:name, or the work folder or config file of an env, tools "
+        "or agent task.",
         values,
     )
     flags.DEFINE_list(

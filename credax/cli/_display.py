@@ -1,5 +1,7 @@
 """Shows results in the terminal."""
 
+import inspect
+
 import numpy as np
 import rich.box
 import rich.console
@@ -7,6 +9,7 @@ from rich.markup import escape
 from rich.table import Column, Table
 from rich.text import Text
 
+from credax._core.code import is_built_in
 from credax._core.processes import is_first
 from credax.compare import estimate
 from credax.judges import describe_failures
@@ -52,6 +55,13 @@ def success_curve(run: Run) -> dict[int, float]:
         for row in run.metrics
         if row.get("eval/success") is not None
     }
+
+
+def explain_toy(run: Run) -> None:
+    """Prints a token task's rules, without which its episodes cannot be read."""
+    if run.task.jittable and is_built_in(type(run.task)):
+        rules = (inspect.getdoc(run.task) or "").partition("Attributes:")[0]
+        Console().print(Text("\nThe task: " + " ".join(rules.split())))
 
 
 def most_telling(group: list[Record]) -> Record:

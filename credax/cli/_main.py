@@ -101,6 +101,7 @@ def _train(values: flags.FlagValues, overrides: Overrides) -> None:
                 f"\nA held-out group tied, so this is from update {saved[0]['step']}."
             )
             group = saved
+        _display.explain_toy(run)
         _display.show_group(group)
         print(f"\nPlot: {save_plot(run, group)}")
 
@@ -286,8 +287,10 @@ def _dispatch(arguments: list[str]) -> None:
     command, values = COMMANDS[name], flags.FlagValues()
     command.define_flags(values)
     if {"--help", "-h"} & set(arguments):
+        # absl adds a clause to the help of a flag that can be repeated.
+        helps = {flag: values[flag].help.partition(";\n")[0] for flag in values}
         print(f"usage: credax {name} {command.operands}[FLAGS]\n\n{command.summary}\n")
-        print("\n".join(f"  --{flag:14}{values[flag].help}" for flag in values))
+        print("\n".join(f"  --{flag:14}{x}" for flag, x in helps.items()))
         return
     overrides, arguments = split_overrides(arguments, command.section)
     try:

@@ -1,6 +1,7 @@
 """Notices from the metrics that a run can learn little, and says what to try."""
 
 import collections
+import math
 import statistics
 from collections.abc import Iterator, Mapping
 
@@ -43,14 +44,11 @@ class Advisor:
             said = f"{failing:.0%} of the calls of tools failed"
             yield "failing", f"{said}. See their errors with credax view."
         elif tied >= 0.85 and self._config.group_size > 1:
-            remedy = (
-                "The policy mostly succeeds: try harder problems"
-                if self._mean("success") > 0.5
-                else "Try a warm start, easier problems, partial rewards or a larger "
-                "group_size"
-            )
             said = f"all rewards tied in {tied:.0%} of the groups"
-            yield "tied", f"{said}, and a tie gives no gradient. {remedy}."
+            yield (
+                "tied",
+                f"{said}, which teaches most methods nothing. {self._untie()}.",
+            )
         if retries := self._mean("retries"):
             said = f"an episode began again {retries:.2g} times on average"
             yield "retries", f"{said}, after an error or a time-out."
@@ -63,5 +61,15 @@ class Advisor:
             remedy = "Show the format in the prompt, or teach it in a warm start"
             yield "malformed", f"{said}. {remedy}."
 
-    def _mean(self, name: str) -> float:
-        return statistics.fmean(row.get(f"train/{name}", 0) for row in self._recent)
+    def _untie(self) -> str:
+        success = self._mean("success")
+        if success < 0.9 and self._mean("entropy", math.inf) < 0.01:
+            return "The policy hardly explores: raise the temperature"
+        if success > 0.5:
+            return "The policy mostly succeeds: try harder problems"
+        return (
+            "Try a warm start, easier problems, partial rewards or a larger group_size"
+        )
+
+    def _mean(self, name: str, missing: float = 0) -> float:
+        return statistics.fmean(x.get(f"train/{name}", missing) for x in self._recent)

@@ -90,3 +90,11 @@ def test_tied_groups_are_replaced_on_text(tokenizer):
 def test_what_cannot_be_sampled_again_is_refused(options, message):
     with pytest.raises(ValueError, match=message):
         Experiment(small_config(**{"dynamic_sampling": 1} | options)).complete()
+
+
+def test_a_method_that_forks_is_refused_on_several_processes(monkeypatch):
+    experiment = Experiment(small_config(dynamic_sampling=1, method="difference"))
+    experiment.complete()
+    monkeypatch.setattr(jax, "process_count", lambda: 2)
+    with pytest.raises(ValueError, match="must fork each where it was played"):
+        experiment.complete()

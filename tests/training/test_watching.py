@@ -127,6 +127,7 @@ def test_weights_and_biases_gets_the_rows_offline(tmp_path, monkeypatch):
     [
         ({"tied_groups": 0.9, "success": 0.0}, "tied in 90% .* Try a warm start"),
         ({"tied_groups": 1.0, "success": 1.0}, "try harder problems"),
+        ({"tied_groups": 1, "success": 0.75, "entropy": 1e-4}, "raise the temperature"),
         ({"replies_cut_off": 0.8}, "80% of the replies were cut off"),
         ({"malformed": 3.0, "turns": 4.0}, "75% of the actions were malformed"),
         ({"tied_groups": 0.5, "malformed": 1.0, "turns": 4.0}, None),

@@ -28,7 +28,7 @@ class Corridor(Task):
     A room shows a lock or a picture, such as `lock5`. Each lock has one key that fits,
     the same in every episode. After a try, a door `opens` or `sticks`, and another room
     makes an idle sound. The walk goes on either way. Success is to have tried the right
-    key at every door, and is paid at the end.
+    key at every door, and is paid at the end. Sounds and rewards are sometimes random.
 
     Attributes:
         rooms: One turn each.
