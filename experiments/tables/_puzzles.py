@@ -16,7 +16,7 @@ _FILE = Path(__file__).parents[1] / "configs" / "recommended.py"
 _CONFIG = changed(
     resolve(read_config_file(str(_FILE)), {"method": "grpo"}),
     {
-        "steps": 300,
+        "steps": 200,
         "optimizer.learning_rate": 3e-5,
         "loss.entropy_weight": 0.0,
         "eval.episodes": 256,
@@ -29,7 +29,7 @@ _TURNS = {"train/turns": "Turns of an episode"}
 SOKOBAN = Setting(
     name="sokoban",
     config=_CONFIG,
-    token_budget=150_000,
+    token_budget=100_000,
     seeds=(0, 1, 2, 3, 4),
     timed=True,
     watched=_TURNS
@@ -89,7 +89,7 @@ HORIZONS = {
             "The levels are the same too. Their shortest solutions have 2 to 8 moves.",
         ),
     )
-    for turns, budget in ((5, 50_000), (15, 100_000))
+    for turns, budget in ((5, 25_000), (15, 50_000))
 }
 TABLES = (
     Table(
@@ -118,7 +118,7 @@ TABLES = (
         setting=_variant(
             "frozen_lake",
             {"task_options.make": "credax.tasks:FrozenLake"},
-            token_budget=100_000,
+            token_budget=50_000,
         ),
         arms=tuned("grpo", "lookahead", "graph", "gigpo"),
         notes=(

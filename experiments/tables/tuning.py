@@ -2,7 +2,7 @@
 
     python -m experiments.tables.tuning [METHOD ...]
 
-The runs are shorter than the table's, and have another seed and other held-out levels.
+The runs have another seed and other held-out levels than the table's.
 """
 
 import dataclasses
@@ -20,9 +20,8 @@ from experiments.tables._puzzles import SOKOBAN, TUNING, UNTUNED
 
 RATE, ENTROPY = "optimizer.learning_rate", "loss.entropy_weight"
 _RATES, _ENTROPY = (1e-5, 1e-4), 0.03
-_SHORTER = {
-    "steps": 200,
-    "eval.every": 200,
+_OTHER_LEVELS = {
+    "eval.every": SOKOBAN.config.steps,
     "eval.episodes": 512,
     "task_options.eval_seeds": 512,
 }
@@ -37,7 +36,7 @@ def tune(arm: Arm) -> dict[str, Any]:
         run = dataclasses.replace(arm, changes=changes)
         found = compare.compare(
             [dataclasses.replace(run, name=f"{arm.name} {[*changes.values()]}")],
-            changed(SOKOBAN.shared, _SHORTER),
+            changed(SOKOBAN.shared, _OTHER_LEVELS),
             RESULTS / "comparisons" / "sokoban_tuning",
             seeds=SOKOBAN.tuning_seeds,
             token_budget=1,
