@@ -20,6 +20,8 @@ from credax.data._sheets import SHEET_SUFFIXES, read_sheet
 
 _PARQUET_ROWS = 256
 _SPACE = re.compile(r"\s*")
+_OPENS = re.compile(rb"\s*[{[]")
+_RECORD_LINE = re.compile(rb"{ *\S")  # Not the lone brace of an indented object.
 _DECODER = json.JSONDecoder()
 
 T = TypeVar("T")
@@ -146,14 +148,17 @@ def _rows(path: Path) -> Iterator[dict[str, Any]]:
 
 def _pieces(path: Path, max_bytes: int) -> Iterator[tuple[int, bytearray]]:
     """Cuts the file where a line opens a new value, so that a fault stays its own."""
-    piece, first, by_line, unfinished = bytearray(), 1, False, False
+    piece, first, last = bytearray(), 1, b""
+    by_line = ".jsonl" in path.name.lower()
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         lines = iter(lambda: file.readline(max_bytes + 1), b"")
         for number, line in enumerate(lines, 1):
             line = line.removeprefix(codecs.BOM_UTF8)  # Each joined file may have one.
             # In JSON Lines, a line that stops short was cut off, and does not go on.
-            goes_on = unfinished and not (by_line and piece.startswith(b"{"))
-            if piece and line.startswith((b"{", b"[")) and not goes_on:
+            is_line = by_line and _RECORD_LINE.match(piece)
+            goes_on = last in (b"[", b",", b":") and _OPENS.match(piece) and not is_line
+            is_whole = is_line and last == b"}" and first == number - 1
+            if is_whole or (piece and line.startswith((b"{", b"[")) and not goes_on):
                 yield first, piece
                 by_line = b"\n" not in piece.strip()
                 piece, first = bytearray(), number
@@ -163,8 +168,7 @@ def _pieces(path: Path, max_bytes: int) -> Iterator[tuple[int, bytearray]]:
                     f"the value on line {first} is past the limit of {max_bytes:,} "
                     "bytes; save the file as JSON Lines"
                 )
-            if end := line.rstrip()[-1:]:
-                unfinished = end in b"[,:"
+            last = line.rstrip()[-1:] or last
     yield first, piece
 
 

@@ -257,6 +257,7 @@ def test_every_way_to_save_a_log_gives_the_same_episodes(tmp_path):
         "array.json": "[\n" + ",\n".join(lines) + "\n]",
         "pretty.json": json.dumps(records, indent=2),
         "flat.json": "\n".join(json.dumps(x, indent=0) for x in records),
+        "flat.jsonl": "\n".join(json.dumps(x, indent=0) for x in records),
         "loose.json": json.dumps(loose),
     }
     for name, text in texts.items():
@@ -265,7 +266,7 @@ def test_every_way_to_save_a_log_gives_the_same_episodes(tmp_path):
     table = pyarrow.Table.from_pylist(records)
     pyarrow.parquet.write_table(table, tmp_path / "table.parquet")
     (tmp_path / "notes.txt").write_text("no log")
-    assert list(read_episodes(tmp_path)) == list(read_episodes(records)) * 7
+    assert list(read_episodes(tmp_path)) == list(read_episodes(records)) * 8
 
 
 def test_a_bad_record_is_reported_with_its_line_and_the_rest_are_kept(tmp_path):
