@@ -125,6 +125,18 @@ TABLES = (
             "The lake is 6 by 6, with five holes, and does not slip. An episode ends "
             "at the goal, in a hole, or after 40 turns. Only a win is paid.",
             _AS_ON_SOKOBAN,
+            "A player who walks straight at the goal, whatever the holes, wins about "
+            "six lakes in ten.",
+        ),
+    ),
+    Table(
+        name="sokoban_whole",
+        title="Sokoban with all 30 layers",
+        setting=_variant("sokoban_whole", {"model.keep_layers": 30}, seeds=(0,)),
+        arms=tuned("grpo", "graph"),
+        notes=(
+            "All but the number of layers is as on [Sokoban](sokoban.md). The learning "
+            "rates and the temperature were chosen for four layers, and not again.",
         ),
     ),
 )

@@ -192,6 +192,17 @@ def test_held_out_levels_are_rarely_trained_on(make):
     assert len(set(levels[:128]) & set(levels[128:])) < 10
 
 
+def test_walking_straight_at_the_goal_wins_about_six_lakes_in_ten():
+    def wins(seed):
+        text, _ = (env := FrozenLake()).reset(seed)
+        done = False
+        while not done:
+            text, reward, done, _, _ = env.step(text.split()[1].rstrip("."))
+        return reward
+
+    assert 0.58 < sum(map(wins, range(1000))) / 1000 < 0.66
+
+
 @pytest.mark.parametrize(
     ("make", "options", "message"),
     [
