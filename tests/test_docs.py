@@ -197,6 +197,7 @@ def test_the_documented_commands_run_on_a_small_config(tmp_path, monkeypatch):
     (tmp_path / "FILE.py").write_text(f"def get_config():\n    return {SMALL_RUN!r}\n")
     (tmp_path / "mine.py").write_text("\n".join(python_blocks("docs/extending.md")))
     smaller = {"FILE": "FILE.py", "steps=100": "steps=2", "seeds=5": "seeds=1"}
+    smaller["experiments/configs/corridor_tally.py"] = "FILE.py"
     for page in ("training", "watching", "compare"):
         text = (ROOT / f"docs/{page}.md").read_text(encoding="utf-8")
         block = re.findall(r"```(?:console|sh)\n(.*?)```", text, re.DOTALL)[0]

@@ -19,7 +19,7 @@ from credax.models._parameters import Backbone, Params, split_model
 from credax.training import Config, LossConfig, MeshConfig, ModelConfig, OptimizerConfig
 from credax.training._experiment import Experiment
 from credax.training._update._backend import ENGINE
-from credax.training._update._learner import Learner
+from credax.training._update._learner import PackedLearner
 from experiments.accelerator._jobs import GROUP_SIZE, ROUNDS, Jobs
 from experiments.benchmarks._drill import Drill, drill_config
 from experiments.benchmarks._race import peak_gb
@@ -100,7 +100,7 @@ def scoring(jobs: Jobs) -> dict[str, Any]:
 
 def update(jobs: Jobs) -> dict[str, Any]:
     """The gradient's rate counts six operations for each kernel's weight and token."""
-    updates, rates, real = Updates(_single_turn(jobs)), [], Learner.gradients
+    updates, rates, real = Updates(_single_turn(jobs)), [], PackedLearner.gradients
 
     def timed_gradients(*given: Any) -> Any:
         began = time.perf_counter()
@@ -109,7 +109,7 @@ def update(jobs: Jobs) -> dict[str, Any]:
         rates.append(flop / (time.perf_counter() - began) / 1e12)
         return found
 
-    with mock.patch.object(Learner, "gradients", timed_gradients):
+    with mock.patch.object(PackedLearner, "gradients", timed_gradients):
         figures = rounds(lambda: updates.step()["train/reward"], ROUNDS)
     return figures | {"gradient_tflops": spread(rates[1:])}
 

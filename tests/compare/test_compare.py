@@ -223,7 +223,7 @@ def test_a_method_whose_updates_are_not_finite_is_not_hidden(tmp_path, capsys):
     found = run(tmp_path, [broken], seeds=1, quiet=False)
     assert found.results["broken"]["updates"].collapsed == 1
     assert (
-        capsys.readouterr().err.count("broken, seed 0: an update was not finite") == 1
+        capsys.readouterr().err.count("broken, seed 0: the update was not finite") == 1
     )
 
 
