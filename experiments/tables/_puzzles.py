@@ -83,7 +83,7 @@ HORIZONS = {
             {"task_options.max_turns": turns},
             token_budget=budget,
         ),
-        arms=tuned("grpo", "graph", "lookahead"),
+        arms=tuned("grpo", "graph"),
         notes=(
             _AS_ON_SOKOBAN,
             "The levels are the same too. Their shortest solutions have 2 to 8 moves.",
@@ -127,16 +127,6 @@ TABLES = (
             _AS_ON_SOKOBAN,
             "A player who walks straight at the goal, whatever the holes, wins about "
             "six lakes in ten.",
-        ),
-    ),
-    Table(
-        name="sokoban_whole",
-        title="Sokoban with all 30 layers",
-        setting=_variant("sokoban_whole", {"model.keep_layers": 30}, seeds=(0,)),
-        arms=tuned("grpo", "graph"),
-        notes=(
-            "All but the number of layers is as on [Sokoban](sokoban.md). The learning "
-            "rates and the temperature were chosen for four layers, and not again.",
         ),
     ),
 )

@@ -1,4 +1,4 @@
-"""Draws the lead over GRPO on Sokoban by the episode's length, from the summaries.
+"""Draws `graph`'s lead over GRPO on Sokoban by the episode's length, from the summaries.
 
 python -m experiments.tables.horizons
 """
@@ -18,16 +18,13 @@ def main() -> None:
     figure = new_figure(8, 3.2)
     panels = figure.subplots(1, 2, sharey=True)
     for axes, measure in zip(panels, MEASURES, strict=True):
-        for place, arm in enumerate(HORIZONS[5].arms[1:]):
-            leads = [paired(x[arm.name][measure], x["grpo"][measure]) for x in values]
-            means, margins, _ = zip(*leads, strict=True)
-            turns = [x + 0.6 * place for x in names]
-            axes.errorbar(turns, means, margins, fmt="o-", capsize=3, label=arm.label)
+        leads = [paired(x["graph"][measure], x["grpo"][measure]) for x in values]
+        means, margins, _ = zip(*leads, strict=True)
+        axes.errorbar([*names], means, margins, fmt="o-", capsize=3)
         axes.axhline(0, color="black", linewidth=0.8)
         axes.set(title=f"at equal {measure}", xlabel="turns allowed", xticks=[*names])
         axes.spines[["top", "right"]].set_visible(False)
-    panels[0].set(ylabel="lead over GRPO in success")
-    panels[0].legend(frameon=False)
+    panels[0].set(ylabel="graph's lead over GRPO in success")
     figure.savefig(picture := io.BytesIO(), dpi=200)
     save_picture(picture.getvalue(), DOCS / "horizons.png")
 
