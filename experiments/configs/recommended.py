@@ -1,6 +1,6 @@
-"""SmolLM2-135M's first four layers learn Sokoban, by looking one step ahead.
+"""SmolLM2-135M's first four layers learn Sokoban, with values on a graph of states.
 
-Compare it with `--config.method=grpo`. The setting is that of docs/tables/sokoban.md.
+It is the best method of docs/tables/sokoban.md, with the options that it has there.
 """
 
 from cpu_setting import SMOL
@@ -11,7 +11,7 @@ from credax.cli import default_config
 
 def get_config() -> ConfigDict:
     config = default_config()
-    config.update(task="env", method="lookahead", steps=300, batch_size=4, group_size=8)
+    config.update(task="env", method="graph", steps=200, batch_size=4, group_size=8)
     config.task_options = {
         "make": "credax.tasks:Sokoban",
         "protocol": "lines",
@@ -26,7 +26,7 @@ def get_config() -> ConfigDict:
     config.model.update(pretrained=SMOL, keep_layers=4, freeze_embeddings=True)
     config.warm_start.steps = 0
     config.temperature = 5.0  # Four layers' logits mean nothing yet, so it explores.
-    config.optimizer.update(learning_rate=3e-5, warmup_steps=0)
-    config.loss.kl_weight = 0.0
+    config.optimizer.update(learning_rate=1e-4, warmup_steps=0)
+    config.loss.update(kl_weight=0.0, entropy_weight=0.03)
     config.eval.update(every=50, temperature=5.0)
     return config

@@ -16,7 +16,6 @@ _FILE = Path(__file__).parents[1] / "configs" / "recommended.py"
 _CONFIG = changed(
     resolve(read_config_file(str(_FILE)), {"method": "grpo"}),
     {
-        "steps": 200,
         "optimizer.learning_rate": 3e-5,
         "loss.entropy_weight": 0.0,
         "eval.episodes": 256,
