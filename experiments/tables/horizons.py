@@ -1,4 +1,4 @@
-"""Draws `graph`'s lead over GRPO on Sokoban by the episode's length, from the summaries.
+"""Draws `graph`'s lead over GRPO on Sokoban by the episode's length.
 
 python -m experiments.tables.horizons
 """
