@@ -3,6 +3,7 @@
 Queries are `[B, heads, Q, head_dim]`, and a mask is `[B, Q, keys]`.
 """
 
+import functools
 import itertools
 from typing import Any, NamedTuple
 
@@ -98,23 +99,42 @@ def attend_up_to(
 
 
 def attend_fused(
-    q: jax.Array, seen: KeyValues, mask: jax.Array, *, causal: bool
+    q: jax.Array,
+    seen: KeyValues,
+    mask: jax.Array,
+    *,
+    causal: bool,
+    lengths: jax.Array | None = None,
 ) -> jax.Array:
-    """`causal` promises that the mask hides later tokens, whose blocks are skipped."""
+    """`causal` promises that the mask hides later tokens, whose blocks are skipped.
+
+    `lengths` promises that it hides nothing else from each row's first tokens, and that
+    the others are padding. cuDNN then skips those too, and is given no mask.
+    """
     if jax.default_backend() == "tpu" and device_count() == 1:
         return attend_by_splash(q, seen, mask)
-
-    def even(x: jax.Array) -> jax.Array:  # cuDNN's backward pass takes no odd length.
-        return jnp.pad(x.swapaxes(1, 2), [(0, 0), (0, x.shape[2] % 2), (0, 0), (0, 0)])
-
-    mask = jnp.pad(mask, [(0, 0), (0, mask.shape[1] % 2), (0, mask.shape[2] % 2)])
     on_cudnn = q.dtype == jnp.bfloat16 and _has_flash_kernel(q.shape[-1])
-    mixed = jax.nn.dot_product_attention(
-        *split_rows((even(q), even(seen.keys), even(seen.values))),
-        mask=split_rows(mask[:, None]),
+    kernel = functools.partial(
+        jax.nn.dot_product_attention,
         is_causal=causal,
         implementation="cudnn" if on_cudnn else "xla",
     )
+    parts = split_rows([x.swapaxes(1, 2) for x in (q, *seen)])
+
+    if lengths is not None:
+        lengths = split_rows(jnp.maximum(lengths, 1).astype(jnp.int32))
+        real = (jnp.arange(q.shape[2]) < lengths[:, None])[..., None, None]
+        # What the kernel leaves at padding must reach no output and no gradient.
+        mixed = kernel(
+            *(jnp.where(real, x, 0) for x in parts),
+            query_seq_lengths=lengths,
+            key_value_seq_lengths=lengths,
+        )
+        return jnp.where(real, mixed, 0).swapaxes(1, 2)
+
+    # Under a mask, cuDNN's backward pass takes no odd length.
+    mask = split_rows(_in_blocks(mask, 2, axes=(1, 2))[:, None])
+    mixed = kernel(*(_in_blocks(x, 2, axes=(1,)) for x in parts), mask=mask)
     return mixed[:, : q.shape[2]].swapaxes(1, 2)
 
 
@@ -124,20 +144,15 @@ def attend_by_splash(
     """The TPU's kernel, which takes a traced mask and skips its empty blocks."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash
 
-    def in_blocks(x: jax.Array, *axes: int) -> jax.Array:
-        return jnp.pad(
-            x, [(0, -n % _BLOCK * (i in axes)) for i, n in enumerate(x.shape)]
-        )
-
     def of_row(
         q: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array
     ) -> Any:
-        mask = in_blocks(mask, 0, 1)
+        mask = _in_blocks(mask, _BLOCK, axes=(0, 1))
         mask = mask.at[:, 0].max(~mask.any(-1))  # An empty row would give NaN.
         kernel = splash.make_splash_mha_single_device(mask[None], interpret=interpret)
         # JAX 0.10 traces this flag and then branches on it, only to name a scope.
         kernel.fwd_mask_info = kernel.fwd_mask_info._replace(is_dynamic_mask=None)
-        return kernel(*(in_blocks(x, 1) for x in (q, keys, values)))
+        return kernel(*(_in_blocks(x, _BLOCK, axes=(1,)) for x in (q, keys, values)))
 
     rows = zip(q * q.shape[-1] ** -0.5, *seen, mask, strict=True)
     return jnp.stack([of_row(*row) for row in rows])[:, :, : q.shape[2]]
@@ -151,6 +166,10 @@ def _has_flash_kernel(head_dim: int) -> bool:
     # JAX calls an AMD card a "gpu" too.
     is_nvidia = "cuda" in device.client.platform_version.lower()
     return fits and is_nvidia and computes_in_bfloat16()
+
+
+def _in_blocks(x: jax.Array, size: int, axes: tuple[int, ...]) -> jax.Array:
+    return jnp.pad(x, [(0, -n % size * (i in axes)) for i, n in enumerate(x.shape)])
 
 
 def _grouped(q: jax.Array, keys: jax.Array) -> jax.Array:

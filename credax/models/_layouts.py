@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from credax._core.devices import device_count, on_accelerator, replicated, split_rows
 from credax.models._attention import (
@@ -32,12 +33,14 @@ class Uncached(NamedTuple):
 
     rotation: jax.Array
     mask: jax.Array
+    lengths: jax.Array | None = None  # If they say all that the mask does, `[B]`.
 
     def attend(
         self, q: jax.Array, new: KeyValues, cache: None, fused: bool
     ) -> tuple[jax.Array, None]:
         if fused and _can_fuse(q):
-            return attend_fused(q, new, self.mask, causal=True), None
+            mixed = attend_fused(q, new, self.mask, causal=True, lengths=self.lengths)
+            return mixed, None
         return attend_causally(q, new, self.mask), None
 
 
@@ -95,6 +98,23 @@ def by_layer(config: TransformerConfig, lay_out: Callable[[Sight], T]) -> list[T
     sights = config.sights or (Sight(config.rope),) * config.num_layers
     layouts = {sight: lay_out(sight) for sight in dict.fromkeys(sights)}
     return [layouts[sight] for sight in sights]
+
+
+def uncached(
+    config: TransformerConfig,
+    place: Callable[[Sight], tuple[jax.Array, jax.Array]],
+    lengths: ArrayLike | None,
+) -> list[Uncached]:
+    """Each layer's layout. Rows with `lengths` are one sequence each, then padding."""
+
+    def lay_out(sight: Sight) -> Uncached:
+        rotation, mask = place(sight)
+        is_windowed = sight.window and sight.window < mask.shape[-1]
+        if lengths is None or is_windowed or not config.fused_attention:
+            return Uncached(rotation, mask)
+        return Uncached(rotation, mask, jnp.asarray(lengths))
+
+    return by_layer(config, lay_out)
 
 
 def in_sight(

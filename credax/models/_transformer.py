@@ -13,7 +13,7 @@ from credax._core.devices import on_accelerator, split_rows
 from credax.models._attention import KeyValues, einsum
 from credax.models._config import TransformerConfig
 from credax.models._layers import Block, RMSNorm
-from credax.models._layouts import Layout, Uncached, by_layer, in_sight
+from credax.models._layouts import Layout, in_sight, uncached
 
 
 class Embedding(nnx.Module):
@@ -62,10 +62,20 @@ class Transformer(nnx.Module):
             raise InputError(f"tokens must have shape [B, L], got {tokens.shape}")
         real = jnp.ones(tokens.shape) if token_mask is None else token_mask
         real = jnp.asarray(real, bool)
+        if not self.config.fused_attention:
+            return self._encode(tokens, real)
+        # With all padding last, a fused kernel needs only the rows' lengths.
+        order, rows = jnp.argsort(~real, stable=True), jnp.arange(len(real))[:, None]
+        hidden = self._encode(tokens[rows, order], real[rows, order], real.sum(-1))
+        return hidden[rows, jnp.argsort(order)]
+
+    def _encode(
+        self, tokens: jax.Array, real: jax.Array, lengths: jax.Array | None = None
+    ) -> jax.Array:
         mask = jnp.tri(tokens.shape[1], dtype=bool) & real[:, None, :]
         positions = real.cumsum(-1) - 1
         given = self.config.head_dim, positions, positions, mask
-        layouts = by_layer(self.config, lambda x: Uncached(*in_sight(x, *given)))
+        layouts = uncached(self.config, lambda x: in_sight(x, *given), lengths)
         return self._run(jnp.where(real, tokens, 0), layouts)[0]
 
     def _run(

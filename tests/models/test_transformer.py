@@ -4,7 +4,26 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
+from credax.models._config import Sight
+from credax.models._features import Places, padded_features, read_features
+from credax.models._rope import Rope
 from tests.support import tiny_model
+
+
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    """How JAX's attention was told of padding. Like cuDNN, it may leave NaN there."""
+    told, real = set(), jax.nn.dot_product_attention
+
+    def kernel(*arrays, **options):
+        told.update(options.keys() & {"mask", "key_value_seq_lengths"})
+        mixed = real(*arrays, **options)
+        lengths = options.get("query_seq_lengths", np.array([mixed.shape[1]]))
+        is_padding = jnp.arange(mixed.shape[1]) >= lengths[:, None]
+        return jnp.where(is_padding[..., None, None], jnp.nan, mixed)
+
+    monkeypatch.setattr(jax.nn, "dot_product_attention", kernel)
+    return told
 
 
 def test_a_row_reads_the_same_alone_batched_or_padded_on_either_side():
@@ -29,6 +48,32 @@ def test_rematerialisation_keeps_the_gradient_and_saves_less():
     assert fewer < kept / 3
     for a, b in zip(actual, expected, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+@pytest.mark.parametrize("window", [0, 3])
+def test_a_fused_kernel_gets_lengths_and_no_mask_unless_a_window_hides_keys(
+    kernel_calls, window
+):
+    tokens = np.arange(21).reshape(3, 7)
+    mask = np.array([[0, 0, 1, 1, 1, 1, 1], [1, 1, 0, 1, 1, 1, 0], [0] * 7], bool)
+    options = {"sights": (Sight(Rope(), window),) * 2, "head_dim": 6}
+    fused = tiny_model(**options, fused_attention=True)(tokens, mask)
+    plain = tiny_model(**options)(tokens, mask)
+    np.testing.assert_allclose(fused[mask], plain[mask], atol=1e-5)
+    assert np.isfinite(fused).all()
+    assert kernel_calls == {"mask" if window else "key_value_seq_lengths"}
+
+
+@pytest.mark.parametrize("branches", [False, True])
+def test_a_pack_that_is_one_sequence_needs_no_mask(kernel_calls, branches):
+    ids = np.ones((2, 9), np.int32).cumsum(-1)
+    ids[1, 4:] += branches
+    wanted = np.ones(4, bool)
+    places = Places(ids, np.array([9, 6]), *np.divmod([0, 8, 11, 14], 9), wanted)
+    fused = read_features(tiny_model(head_dim=6, fused_attention=True), places)[0]
+    plain = padded_features(tiny_model(head_dim=6), places)
+    np.testing.assert_allclose(fused, plain, atol=1e-5)
+    assert kernel_calls == {"mask" if branches else "key_value_seq_lengths"}
 
 
 @pytest.mark.slow

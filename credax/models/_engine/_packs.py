@@ -21,7 +21,7 @@ from credax.models._engine._layerwise import (
 )
 from credax.models._engine._prefix_tree import build_tree, split_tree
 from credax.models._engine._sizes import pad, sizes
-from credax.models._layouts import Uncached, by_layer, tree_layout
+from credax.models._layouts import tree_layout, uncached
 from credax.models._parameters import Params
 
 _PRODUCTS_SHARE = 0.05  # Of the device's memory. More are computed again, not kept.
@@ -75,7 +75,11 @@ class Pack:
         at = np.broadcast_to(np.arange(width, dtype=np.int32), end.shape)
         # Padding sees itself, since a fused kernel may not survive an empty row.
         placed = config.head_dim, at, depth, at, depth, np.maximum(end, at + 1)
-        layouts = by_layer(config, lambda x: Uncached(*tree_layout(x, *placed)))
+        lengths = (end > 0).sum(-1, dtype=np.int32)
+        branches = any(tree.end.min() < len(tree.end) for tree in trees)
+        layouts = uncached(
+            config, lambda x: tree_layout(x, *placed), None if branches else lengths
+        )
         remat = recomputes(config, width)
         self._steps: list[Callable[[Any, Params], Any]] = []
         x = self._run(layers.embedding, embed, None, tokens, True, self._steps)
