@@ -22,7 +22,7 @@ from credax.traces._estimate import Estimate
 from credax.traces._likelihood import Likelihood
 from credax.traces._model import Model, as_loaded
 from credax.traces._options import Options
-from credax.traces._output import Output, is_of, make_row, renewed
+from credax.traces._output import Output, is_of, is_outdated, make_row, renewed
 from credax.traces._readers import Source, paths_of
 from credax.traces._readers._fields import Fields
 from credax.traces._readers._files import stream
@@ -249,4 +249,5 @@ class _Job:
             next(steps, None)
 
     def _stands(self, row: Row, episode: Episode) -> bool:
-        return is_of(row, episode) and self._scorer.accepts(row, episode)
+        is_current = is_of(row, episode) and not is_outdated(row, episode)
+        return is_current and self._scorer.accepts(row, episode)

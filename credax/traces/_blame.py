@@ -91,10 +91,8 @@ class Blame(Scorer):
         return Verdict(turns, {}, flags, fields)
 
     def accepts(self, row: Row, episode: Episode) -> bool:
-        # Format 1 cut the turn that it asked about.
-        was_cut = row["format_version"] == 1 and SHORTENED in row["flags"]
         is_relay = "blame" in row and row["blame"]["index"] in relays(episode)
-        return stands_as_failed(row, episode) and not (was_cut or is_relay)
+        return stands_as_failed(row, episode) and not is_relay
 
     def _transcript(self, episode: Episode) -> Transcript:
         check_failed(episode)

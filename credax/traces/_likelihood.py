@@ -14,7 +14,7 @@ from credax.traces._episode import Episode
 from credax.traces._layout import Layout, Pair, Tokenized
 from credax.traces._model import Model
 from credax.traces._options import Options
-from credax.traces._scorer import SHORTENED, TOO_LONG, Cost, Row, Scorer, Share, Verdict
+from credax.traces._scorer import SHORTENED, TOO_LONG, Cost, Scorer, Share, Verdict
 from credax.traces._targets import Target, Unusable, choose_target
 
 MAX_INFLUENCE_TURNS = 64
@@ -88,27 +88,11 @@ class Likelihood(Scorer):
         }
         agents = {x: shares[p] for p in shares if isinstance(x := names[p], str)}
         fields = {
-            "target": _described(target),
+            "target": target.described,
             "influence": _influence(links, later, indices),
             "kept": round(layout.kept, 4),
         }
         return Verdict(turns, agents, game.flags, fields)
-
-    def accepts(self, row: Row, episode: Episode) -> bool:
-        if row["format_version"] > 1:
-            return True
-        # Format 1 scored text that was cut, and turns that state the answer.
-        try:
-            target = choose_target(episode, self._options.target)
-        except Unusable:
-            return not row["turns"]
-        scored = {
-            turn["index"]: episode.turns[turn["index"]]
-            for turn in row["turns"]
-            if turn["scored"]
-        }
-        stored = row["target"], scored, row["flags"]
-        return stored == (_described(target), target.turns, [])
 
     def _game(self, episode: Episode) -> _Game:
         options, model = self._options, self._model
@@ -172,11 +156,6 @@ def _differences(layouts: dict[int, Layout], count: int, forward: bool) -> _Desi
         coalitions,
         lambda worth: [(x, 0) for x in worth[::2] - worth[1::2]],
     )
-
-
-def _described(target: Target) -> Row:
-    against = {"against": target.against} if target.against else {}
-    return {"kind": target.kind, "text": target.text} | against
 
 
 def _influence(

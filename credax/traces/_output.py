@@ -15,7 +15,8 @@ from credax._core.checks import InputError
 from credax._core.hashing import json_digest
 from credax.traces._advantages import advantages
 from credax.traces._episode import Episode
-from credax.traces._scorer import Row, Verdict
+from credax.traces._scorer import SHORTENED, Row, Verdict
+from credax.traces._targets import Unusable, choose_target
 
 FORMAT_VERSION = 3
 _OPENING = b'{"format_version": '
@@ -54,6 +55,21 @@ def is_of(row: Row, episode: Episode) -> bool:
     """A task's name depends on the other episodes, so it may have changed."""
     as_stored = dataclasses.replace(episode, task=row["task"])
     return row["fingerprint"] == fingerprint(as_stored)
+
+
+def is_outdated(row: Row, episode: Episode) -> bool:
+    """Format 1 scored text that was cut, and turns that state the answer."""
+    if row["format_version"] > 1:
+        return False
+    if row["settings"]["method"] == "blame":
+        return SHORTENED in row["flags"]
+    try:
+        target = choose_target(episode, row["settings"]["target"])
+    except Unusable:
+        return bool(row["turns"])
+    indices = (turn["index"] for turn in row["turns"] if turn["scored"])
+    stored = row["target"], {i: episode.turns[i] for i in indices}, row["flags"]
+    return stored != (target.described, target.turns, [])
 
 
 def renewed(row: Row, episode: Episode, settings: Row) -> Row:

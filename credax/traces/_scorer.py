@@ -63,9 +63,9 @@ class Scorer(abc.ABC):
     def score(self, episode: Episode, longest: int) -> Verdict:
         """`longest` is that of all the episodes' costs."""
 
-    @abc.abstractmethod
     def accepts(self, row: Row, episode: Episode) -> bool:
         """Whether a stored row answers what would be asked about the episode now."""
+        return True
 
 
 def check_failed(episode: Episode) -> None:

@@ -32,6 +32,11 @@ class Target(NamedTuple):
     agent: str = ""  # Who wrote it, if it is scored as a turn and not as an answer.
     against: str = ""  # A wrong answer, whose score is subtracted.
 
+    @property
+    def described(self) -> dict[str, str]:
+        against = {"against": self.against} if self.against else {}
+        return {"kind": self.kind, "text": self.text} | against
+
 
 def choose_target(episode: Episode, name: str) -> Target:
     if name == "auto":

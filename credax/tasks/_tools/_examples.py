@@ -122,7 +122,7 @@ def _hold_out(examples: list[Example], share: float) -> Pools:
     is_stable = share >= lots[0]
     if share:
         last = share = max(share, lots[0])
-    else:  # The runs of work folder format 1 held out by rank.
+    else:  # The tenth with the lowest lots.
         last = lots[min(-(-len(lots) // _RANKED_SHARE), _MAX_RANKED) - 1]
     if last >= lots[-1]:
         raise InputError(_TOO_FEW)
