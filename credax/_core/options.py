@@ -8,13 +8,17 @@ import os
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 
 from credax._core.checks import InputError, as_input_error, check_choice
 
 T = TypeVar("T")
+
+# An option that may change when stored work carries on. It sets when that stops, saves
+# or evaluates, or where and how fast it runs; not what it finds, but for rounding.
+Free = Annotated[T, "free"]
 
 _adapter = functools.cache(pydantic.TypeAdapter)
 
@@ -25,6 +29,18 @@ def option_fields(cls: Any) -> dict[str, dataclasses.Field[Any]]:
         for f in dataclasses.fields(cls)
         if f.init and not f.metadata.get("internal")
     }
+
+
+@functools.cache
+def free_options(cls: Any, prefix: str = "") -> frozenset[str]:
+    """The dotted names of those that are declared `Free`, in its sections too."""
+    names: set[str] = set()
+    for name, hint in typing.get_type_hints(cls, include_extras=True).items():
+        if dataclasses.is_dataclass(hint):
+            names |= free_options(hint, f"{prefix}{name}.")
+        elif typing.get_args(hint)[1:] == ("free",):
+            names.add(prefix + name)
+    return frozenset(names)
 
 
 def find_class(

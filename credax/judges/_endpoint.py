@@ -16,6 +16,7 @@ import numpy as np
 
 from credax._core.checks import InputError, check_fields
 from credax._core.environment import import_extra
+from credax._core.options import Free
 from credax.judges._judge import Criterion, Verdicts
 from credax.judges._language_model import LanguageModelJudge, Reply, counted
 from credax.judges._prompts import turns_of
@@ -50,8 +51,8 @@ class OpenAIJudge(ChatServer, LanguageModelJudge):
             `~/.cache/credax`.
     """
 
-    constrain: bool = False
-    concurrency: int = 16
+    constrain: Free[bool] = False
+    concurrency: Free[int] = 16
 
     def __post_init__(self) -> None:
         LanguageModelJudge.__post_init__(self)

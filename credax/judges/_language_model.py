@@ -18,6 +18,7 @@ import numpy as np
 
 from credax._core.checks import InputError, check_fields
 from credax._core.environment import cache_root
+from credax._core.options import Free
 from credax.judges._judge import Criterion, Judge, Verdicts
 from credax.judges._prompts import turn_prompts
 from credax.tasks import Task, check_needs, name_of
@@ -90,8 +91,8 @@ def counted(replies: list[Reply]) -> dict[str, int]:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LanguageModelJudge(Judge):
     model: str
-    max_failures: int = 16
-    cache_dir: str = ""
+    max_failures: Free[int] = 16
+    cache_dir: Free[str] = ""
 
     def __post_init__(self) -> None:
         check_fields(self, max_failures=1)

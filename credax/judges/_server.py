@@ -8,6 +8,7 @@ from typing import Any
 
 from credax._core.checks import InputError, check_fields, check_range, check_url
 from credax._core.environment import import_extra
+from credax._core.options import Free
 
 _USUAL_VARIABLE = "OPENAI_API_KEY"
 _OPENAI = re.compile(r"([a-z]+\.)?api\.openai\.com(:443)?")
@@ -32,13 +33,13 @@ class ChatServer:
     """
 
     model: str
-    url: str
-    key_variable: str = _USUAL_VARIABLE
+    url: Free[str]
+    key_variable: Free[str] = _USUAL_VARIABLE
     temperature: float | None = None
-    max_tokens: int | None = None
+    max_tokens: Free[int | None] = None
     extra_body: dict[str, Any] = dataclasses.field(default_factory=dict)
-    timeout: float = 300.0
-    retries: int = 2
+    timeout: Free[float] = 300.0
+    retries: Free[int] = 2
 
     def __post_init__(self) -> None:
         check_url("url", self.url)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from credax._core.checks import InputError, check_choice, check_fields, check_range
-from credax._core.options import from_mapping, option_fields
+from credax._core.options import Free, free_options, from_mapping, option_fields
 from credax.credit import SEARCHES
 from credax.models import DTYPES
 
@@ -38,13 +38,13 @@ class Options:
     seed: int = 0
     max_tokens: int = 0
     dtype: str = "float32"
-    judge_url: str = ""
+    judge_url: Free[str] = ""
     search: str = "bisect"
     judge_options: dict[str, Any] = dataclasses.field(default_factory=dict)
-    max_reward: float | None = None
-    resume: Any = None
-    concurrency: int = 8
-    timeout: float = 1800.0
+    max_reward: Free[float | None] = None
+    resume: Free[Any] = None
+    concurrency: Free[int] = 8
+    timeout: Free[float] = 1800.0
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
@@ -61,7 +61,7 @@ class Options:
     def settings(self) -> dict[str, Any]:
         """What a rerun must repeat. A server may move, and a scale be given late."""
         judge = self.judge_options
-        free = {"judge_url", "max_reward", "resume", "concurrency", "timeout"}
+        free = free_options(Options)
         free |= {"budget"} if self.method == "replay" else set()
         settings = {x: getattr(self, x) for x in option_fields(self) if x not in free}
         deciding = {name: judge[name] for name in _DECIDE_VERDICTS if name in judge}

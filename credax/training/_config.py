@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from credax._core.checks import InputError, check_choice, check_fields, check_range
+from credax._core.options import Free
 from credax.losses import AGGREGATIONS, KL_ESTIMATORS, RATIOS
 from credax.models import DTYPES
 
@@ -50,11 +51,11 @@ class ModelConfig:
     lora_rank: int = 0
     lora_alpha: float | None = None
     dtype: str = AUTO
-    remat: bool | None = None
+    remat: Free[bool | None] = None
     score_head: bool = False
     head_only: bool = False
     freeze_embeddings: bool = False
-    fused_attention: bool | None = None
+    fused_attention: Free[bool | None] = None
 
     def __post_init__(self) -> None:
         check_fields(self, "model.", width=2, num_layers=1, mlp_width=1, lora_rank=0)
@@ -200,7 +201,7 @@ class WarmStartConfig:
 
     steps: int = 1500
     batch_size: int = 64
-    checkpoint_every: int = 500
+    checkpoint_every: Free[int] = 500
     weights: str = ""
     optimizer: OptimizerConfig = OptimizerConfig(warmup_steps=50)
 
@@ -222,9 +223,9 @@ class EvalConfig:
             the `task_options` in which it differs.
     """
 
-    every: int = 25
+    every: Free[int] = 25
     episodes: int = 1024
-    batch_size: int = 256
+    batch_size: Free[int] = 256
     temperature: float = 1.0
     agents: bool = False
     sets: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -250,8 +251,8 @@ class MeshConfig:
             fits.
     """
 
-    data: int | str = AUTO
-    fsdp: int | str = AUTO
+    data: Free[int | str] = AUTO
+    fsdp: Free[int | str] = AUTO
 
     def __post_init__(self) -> None:
         for name, least in (("data", 0), ("fsdp", 1)):
@@ -299,19 +300,19 @@ class Config:
     judge: str = "exact"
     judge_options: dict[str, Any] = dataclasses.field(default_factory=dict)
     seed: int = 0
-    steps: int = 300
+    steps: Free[int] = 300
     batch_size: int = 16
     group_size: int = 8
     dynamic_sampling: int = 0
-    micro_batch_size: int = 0
+    micro_batch_size: Free[int] = 0
     mini_batch_size: int = 0
     epochs: int = 1
     temperature: float = 1.0
-    checkpoint_every: int = 50
-    checkpoint_minutes: float = 15.0
-    keep_checkpoints: int = 1
-    keep_best: bool = True
-    episodes_every: int = 10
+    checkpoint_every: Free[int] = 50
+    checkpoint_minutes: Free[float] = 15.0
+    keep_checkpoints: Free[int] = 1
+    keep_best: Free[bool] = True
+    episodes_every: Free[int] = 10
     model: ModelConfig = ModelConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     loss: LossConfig = LossConfig()

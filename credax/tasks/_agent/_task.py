@@ -16,6 +16,7 @@ from credax._core.checks import InputError, check_choice, check_fields, check_ra
 from credax._core.environment import import_extra
 from credax._core.functions import Fault, Function, Worker, call_function, find_function
 from credax._core.hashing import json_digest
+from credax._core.options import Free
 from credax.tasks._agent._completions import Completion
 from credax.tasks._agent._server import Incoming, Line, Response, open_line
 from credax.tasks._chat._conversation import Conversation, Prompt
@@ -54,9 +55,9 @@ class Agent(PromptFiles):
     roles: tuple[str, ...] = ()
     can_fork: bool = False
     max_turns: int = 10
-    timeout: float = 600.0
-    retries: int = 3
-    concurrency: int = 256
+    timeout: Free[float] = 600.0
+    retries: Free[int] = 3
+    concurrency: Free[int] = 256
 
     def __post_init__(self) -> None:
         import_extra("openai", "openai")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from credax._core.checks import InputError, check_choice, check_fields, check_range
 from credax._core.functions import Function, find_function
 from credax._core.hashing import json_digest
+from credax._core.options import Free
 from credax.data import read_files
 from credax.tasks._chat._format import Chat
 from credax.tasks._chat._messages import said
@@ -78,16 +79,16 @@ class EnvOptions(Split, Program):
     history: bool = True
     keep_turns: int = 0
     admissible: bool = False
-    max_admissible: int = 4096
+    max_admissible: Free[int] = 4096
     sparse: bool = False
     facts: tuple[str, ...] = ()
     expert: str | Function | None = None
     demonstration_files: tuple[str, ...] = ()
     reuse: bool = False
     copies: bool = True
-    timeout: float = 120.0
-    retries: int = 3
-    concurrency: int = 256
+    timeout: Free[float] = 120.0
+    retries: Free[int] = 3
+    concurrency: Free[int] = 256
 
     def __post_init__(self) -> None:
         check_fields(self, max_turns=1, max_action_tokens=1, observation_tokens=8)

@@ -10,6 +10,7 @@ from credax._core.checks import (
     check_url,
 )
 from credax._core.hashing import json_digest
+from credax._core.options import Free
 from credax.data import read_files
 from credax.tasks._episode import Episode
 from credax.tasks._held_out import shared
@@ -38,8 +39,8 @@ class Searchable(QuestionFiles):
     top_k: int = 3
     passage_tokens: int = 160
     corpus_files: tuple[str, ...] = ()
-    retriever_url: str = ""
-    retriever_timeout: float = 300.0
+    retriever_url: Free[str] = ""
+    retriever_timeout: Free[float] = 300.0
     synthetic: int = 0
 
     def __post_init__(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from credax._core.checks import InputError, check_fields, check_range
 from credax._core.functions import Function, find_function
 from credax._core.hashing import json_digest
+from credax._core.options import Free
 from credax._core.text import without_middle
 from credax.data import whole_characters
 from credax.tasks._chat._calls import PROBE
@@ -54,10 +55,10 @@ class Tools(PromptFiles):
     max_turns: int = 6
     max_calls: int = 4
     result_tokens: int = 256
-    timeout: float = 30.0
-    reward_timeout: float = 600.0
-    concurrency: int = 64
-    max_failures: int = 32
+    timeout: Free[float] = 30.0
+    reward_timeout: Free[float] = 600.0
+    concurrency: Free[int] = 64
+    max_failures: Free[int] = 32
 
     def __post_init__(self) -> None:
         check_fields(self, max_turns=1, max_calls=1, concurrency=1)

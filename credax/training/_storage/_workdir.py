@@ -18,11 +18,12 @@ import credax
 from credax._core.checks import InputError, check_choice
 from credax._core.environment import read_json, write_whole
 from credax._core.hashing import json_digest
-from credax._core.options import from_mapping
+from credax._core.options import free_options, from_mapping
 from credax._core.processes import on_first
 from credax.training._config import AUTO, Config, MeshConfig
 from credax.training._dotted import with_values
 from credax.training._model import for_device
+from credax.training._names import JUDGES, TASKS
 from credax.training._storage._checkpoints import check_format
 from credax.training._storage._metrics import best_step, read_metrics
 from credax.training._storage._migration import (
@@ -32,41 +33,6 @@ from credax.training._storage._migration import (
 )
 from credax.training._storage._remote import Mirror, remote_path
 
-# These change when a run stops, saves or evaluates, where and how fast it runs, or how
-# long it waits for a tool or a server; not what it learns, but for rounding.
-_FREE = {
-    "steps",
-    "checkpoint_every",
-    "checkpoint_minutes",
-    "keep_checkpoints",
-    "keep_best",
-    "episodes_every",
-    "warm_start.checkpoint_every",
-    "micro_batch_size",
-    "model.remat",
-    "model.fused_attention",
-    "eval.every",
-    "eval.batch_size",
-    "mesh.data",
-    "mesh.fsdp",
-    "task_options.retriever_url",
-    "task_options.retriever_timeout",
-    "task_options.timeout",
-    "task_options.concurrency",
-    "task_options.max_failures",
-    "task_options.reward_timeout",
-    "task_options.retries",
-    "task_options.max_admissible",
-    "judge_options.url",
-    "judge_options.key_variable",
-    "judge_options.max_tokens",
-    "judge_options.constrain",
-    "judge_options.concurrency",
-    "judge_options.timeout",
-    "judge_options.retries",
-    "judge_options.max_failures",
-    "judge_options.cache_dir",
-}
 _RESULTS = ("checkpoints", "metrics.jsonl", "tensorboard", "run.json", "episodes")
 _PACKAGES = (
     "jax",
@@ -347,4 +313,9 @@ def essentials(config: Config) -> dict[str, Any]:
             else:
                 yield prefix + name, value
 
-    return {name: value for name, value in flatten(plain, "") if name not in _FREE}
+    # A user's class that has a built-in one's option means the same by it.
+    free = free_options(Config).union(
+        *(free_options(cls, "task_options.") for cls in TASKS.values()),
+        *(free_options(cls, "judge_options.") for cls in JUDGES.values()),
+    )
+    return {name: value for name, value in flatten(plain, "") if name not in free}
