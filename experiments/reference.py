@@ -16,10 +16,9 @@ from credax.methods import METHODS
 from credax.tasks import TEAMS
 from credax.training import Config
 from credax.training._names import JUDGES, TASKS
-from experiments._fits import grid
+from experiments._fits import TEXT_TASKS, grid
 from experiments._functions import functions_by_question
 from experiments._pages import DOCS, render
-from experiments._text_tasks import TEXT_TASKS
 from experiments.tables import TABLES
 
 _FAMILIES = {

@@ -2,6 +2,7 @@ import gc
 import os
 
 import jax
+import numpy as np
 import psutil
 import pytest
 import tokenizers
@@ -52,6 +53,11 @@ def optimised_for_a_real_model(request):
     """It takes longer to run than to compile."""
     is_real = "smol" in request.fixturenames
     jax.config.update("jax_disable_most_optimizations", not is_real)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,7 @@ def free_options(cls: Any, prefix: str = "") -> frozenset[str]:
     """The dotted names of those that are declared `Free`, in its sections too."""
     names: set[str] = set()
     for name, hint in typing.get_type_hints(cls, include_extras=True).items():
-        if dataclasses.is_dataclass(hint):
+        if isinstance(hint, type) and dataclasses.is_dataclass(hint):
             names |= free_options(hint, f"{prefix}{name}.")
         elif typing.get_args(hint)[1:] == ("free",):
             names.add(prefix + name)

@@ -22,7 +22,7 @@ from credax.cli import (
     _audit,
     _compare,
     _display,
-    _distributed,
+    _flags,
     _reproduce,
     _view,
 )
@@ -73,12 +73,12 @@ def _train_flags(values: flags.FlagValues) -> None:
         values,
     )
     flags.DEFINE_string("wandb", "", "A project of Weights & Biases to log to.", values)
-    _distributed.define_flags(values)
+    _flags.define_process_flags(values)
 
 
 def _train(values: flags.FlagValues, overrides: Overrides) -> None:
     if not values.print_config:
-        _distributed.join(values)
+        _flags.join_processes(values)
     config = resolve(
         {} if values.config is None else read_config_file(values.config), overrides
     )

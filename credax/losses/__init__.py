@@ -9,9 +9,9 @@ from credax.losses._policy import (
     kl_penalty,
     log_ratio,
 )
-from credax.losses._preference import dpo_loss
 from credax.losses._reward_model import (
     POOLINGS,
+    dpo_loss,
     lca_first_error,
     lca_loss,
     lca_pool,

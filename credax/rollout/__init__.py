@@ -1,8 +1,7 @@
 """Playing episodes, and the probes that gather evidence about them."""
 
 from credax.rollout._alternatives import with_actions
-from credax.rollout._branches import first_edits
-from credax.rollout._coalitions import coalition_returns
+from credax.rollout._branches import coalition_returns, first_edits
 from credax.rollout._continued import Served, continued
 from credax.rollout._enumerated import Enumerated, TooLarge
 from credax.rollout._exact import Tree

@@ -6,11 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from credax._core.checks import InputError
 from credax._core.devices import replicated
 from credax.rollout._actors import Actor, Demonstrator, PolicyActor, where
-from credax.rollout._generators import Generator, Pooled
+from credax.rollout._generators import Generator, Pooled, generator_for
 from credax.rollout._play import Edits, Script, Start, play_and_remember
 from credax.rollout._policy import Policy
 from credax.tasks import Task, check_needs
@@ -213,3 +214,27 @@ def _kept(episodes: Trajectory, turns: jax.Array, edits: Edits | None) -> jax.Ar
         silent = edits.silenced_roles.reshape(*turns.shape, -1)
         writes &= ~jnp.take_along_axis(silent, episodes.role[:, None], -1)
     return jnp.where(writes, jnp.maximum(before - 1, 0), 0)
+
+
+def coalition_returns(
+    policy: Policy | None, task: Task, trajectory: Trajectory, masks: ArrayLike
+) -> jax.Array:
+    """Plays each episode again, on its own random keys, with the other agents silent.
+
+    Args:
+        policy: Who played the episodes; None for the task's demonstrator.
+        task: What they played. The function is jittable if the task is.
+        trajectory: Episodes from `play` or `demonstrate`, with leading axes `[B, G]`.
+        masks: True for the roles that take part, shape `[M, N]` or `[B, G, M, N]`; for
+            instance those of `credax.shapley_plan`.
+
+    Returns:
+        The value of each coalition, shape `[B, G, M]`.
+    """
+    generator = generator_for(task, trajectory.truncated.size)
+    silent = ~jnp.asarray(masks, bool)
+    unused = jax.random.key(0)  # Nothing is redrawn.
+    replays, _ = replay(
+        generator, unused, policy, task, trajectory, False, silenced_roles=silent
+    )
+    return replays.returns

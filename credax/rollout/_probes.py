@@ -12,12 +12,11 @@ from credax._core.checks import InputError
 from credax._core.processes import on_first
 from credax.judges import Criterion, ExactJudge, Judge, Verdicts
 from credax.rollout._branches import fork, fork_in_pairs, replay
-from credax.rollout._counterfactuals import answer_contexts
 from credax.rollout._generators import Generator, Pooled, generator_for
 from credax.rollout._groups import play_on
-from credax.rollout._hints import hinted_log_prob
 from credax.rollout._hooks import call_hook
 from credax.rollout._policy import Policy
+from credax.rollout._rescoring import answer_contexts, hinted_log_prob
 from credax.tasks import Task, ask_task, check_needs
 from credax.trajectory import Tokens, Trajectory
 

@@ -17,7 +17,7 @@ from credax.traces._advantages import choose_rule
 from credax.traces._agreement import check_labels
 from credax.traces._blame import Blame
 from credax.traces._credits import Credits
-from credax.traces._episode import Episode
+from credax.traces._episode import Episode, Spool
 from credax.traces._estimate import Estimate
 from credax.traces._likelihood import Likelihood
 from credax.traces._model import Model, as_loaded
@@ -28,7 +28,6 @@ from credax.traces._readers._fields import Fields
 from credax.traces._readers._files import stream
 from credax.traces._replay import Replay
 from credax.traces._scorer import Row, Scorer, Verdict
-from credax.traces._spool import Spool
 from credax.traces._targets import Unusable
 from credax.traces._trials import Trials
 from credax.training import Progress

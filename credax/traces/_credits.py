@@ -12,11 +12,10 @@ from typing import Any
 from credax._core.checks import InputError
 from credax._core.environment import import_extra, local_path
 from credax.traces._agreement import Agreement, agreement, check_labels
-from credax.traces._episode import Episode
+from credax.traces._episode import Episode, Spool
 from credax.traces._output import Output
 from credax.traces._report import check_replaceable, page
 from credax.traces._scorer import Row, is_unfinished
-from credax.traces._spool import Spool
 from credax.traces._suspects import Suspect, suspects
 
 _INLINE_EPISODES, _PRINTED, _CAUSES = 100, 10, 10

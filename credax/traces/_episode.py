@@ -1,8 +1,11 @@
-"""What every log is read into."""
+"""What every log is read into, and where episodes wait to be scored."""
 
 import dataclasses
+import pickle
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 
@@ -72,3 +75,25 @@ class Episode:
     sources: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False)
     notes: tuple[str, ...] = ()
     record: Any = dataclasses.field(default=None, compare=False, repr=False)
+
+
+class Spool:
+    """Keeps episodes on disk, so that logs are read once and need not fit in memory.
+
+    Its private `folder` lasts as long as this object.
+    """
+
+    def __init__(self) -> None:
+        self._held = tempfile.TemporaryDirectory()
+        self.folder = Path(self._held.name)
+
+    def keeping(self, episodes: Iterable[Episode]) -> Iterator[Episode]:
+        with (self.folder / "episodes").open("wb") as file:
+            for episode in episodes:
+                pickle.dump(episode, file)
+                yield episode
+
+    def __iter__(self) -> Iterator[Episode]:
+        with (self.folder / "episodes").open("rb") as file:
+            while file.peek(1):
+                yield pickle.load(file)

@@ -9,8 +9,8 @@ from credax.training._config import (
     OptimizerConfig,
     RolesConfig,
     WarmStartConfig,
+    changed,
 )
-from credax.training._dotted import changed
 from credax.training._evaluation import leak_warning, make_evaluator, means
 from credax.training._experiment import Experiment, Stream
 from credax.training._interruption import Guard

@@ -5,14 +5,17 @@ A default that changes needs an entry in `_storage/_migration.py`.
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from credax._core.checks import InputError, check_choice, check_fields, check_range
-from credax._core.options import Free
+from credax._core.options import Free, from_mapping
 from credax.losses import AGGREGATIONS, KL_ESTIMATORS, RATIOS
 from credax.models import DTYPES
 
 AUTO = "auto"
+
+
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -338,3 +341,30 @@ class Config:
     def mini_batches(self) -> int:
         """How many a batch is cut into."""
         return self.batch_size // (self.mini_batch_size or self.batch_size)
+
+
+def changed(config: Config, values: Mapping[str, Any]) -> Config:
+    """Works like `with_values`, and checks the names and types."""
+    return from_mapping(Config, with_values(dataclasses.asdict(config), values))
+
+
+def with_values(config: T, values: Mapping[str, Any]) -> T:
+    for name, value in values.items():
+        config = set_at(config, name.split("."), value)
+    return config
+
+
+def get_at(section: Any, name: str) -> Any:
+    for part in name.split("."):
+        is_mapping = isinstance(section, Mapping)
+        section = section.get(part) if is_mapping else getattr(section, part, None)
+    return section
+
+
+def set_at(section: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    changed = {path[0]: set_at(get_at(section, path[0]) or {}, path[1:], value)}
+    if isinstance(section, Mapping):
+        return {**section, **changed}
+    return dataclasses.replace(section, **changed)

@@ -28,8 +28,7 @@ from credax.models import (
 from credax.rollout import Policy, Probes, policy_of
 from credax.tasks import Task, with_tools
 from credax.training._compatibility import check_method, check_model
-from credax.training._config import Config, MeshConfig
-from credax.training._dotted import with_values
+from credax.training._config import Config, MeshConfig, with_values
 from credax.training._evaluation import (
     Spent,
     evaluated_problems,

@@ -16,8 +16,7 @@ from credax._core.processes import is_first, on_first
 from credax.models import Backbone, Params, digest
 from credax.rollout import policy_of
 from credax.training._advice import Advisor
-from credax.training._config import Config
-from credax.training._dotted import with_values
+from credax.training._config import Config, with_values
 from credax.training._evaluation import leak_warning, make_evaluator, means
 from credax.training._experiment import Experiment, Stream
 from credax.training._interruption import Guard

@@ -21,10 +21,9 @@ from credax.training._experiment import Experiment
 from credax.training._update._backend import ENGINE
 from credax.training._update._learner import PackedLearner
 from experiments.accelerator._jobs import GROUP_SIZE, ROUNDS, Jobs
-from experiments.benchmarks._drill import Drill, drill_config
+from experiments.benchmarks._drill import Drill, Updates, drill_config
 from experiments.benchmarks._race import peak_gb
 from experiments.benchmarks._timing import rounds, spread, timed
-from experiments.benchmarks._updates import Updates
 
 
 class _Untrained(Experiment):

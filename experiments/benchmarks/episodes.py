@@ -22,9 +22,9 @@ from credax._core.options import from_mapping
 from credax.rollout import Probes, policy_of
 from credax.training import Config, Experiment
 from experiments.benchmarks._command import commit
+from experiments.benchmarks._drill import Updates
 from experiments.benchmarks._report import report
 from experiments.benchmarks._timing import spread
-from experiments.benchmarks._updates import Updates
 
 REPEATS = flags.DEFINE_integer("repeats", 5, "Rounds after the first, which compiles.")
 

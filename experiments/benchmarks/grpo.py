@@ -12,11 +12,10 @@ from absl import app
 
 from credax.models._hf._pretrained import load_tokenizer
 from credax.training import LossConfig, ModelConfig, OptimizerConfig
-from experiments.benchmarks._drill import Drill, drill_config
+from experiments.benchmarks._drill import Drill, drill_config, updates
 from experiments.benchmarks._peers import pytorch_updates, trl_updates
 from experiments.benchmarks._race import SMOL, race, setting
 from experiments.benchmarks._report import report
-from experiments.benchmarks._updates import updates
 
 TASK = Drill(vocab_size=49_152, prompt=320, written=24)
 GROUPS, GROUP_SIZE = 2, 8

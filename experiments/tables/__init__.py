@@ -3,10 +3,9 @@
 from credax._core.checks import check_choice
 from credax.papers import RECIPES
 from credax.papers._design import Table
-from experiments.tables import _long, _puzzles, _shapley, _text
-from experiments.tables._leaderboard import LEADERBOARD
+from experiments.tables import _long, _puzzles, _text
+from experiments.tables._leaderboard import LEADERBOARD, SHAPLEY_TABLE, TEAM_LEADERBOARD
 from experiments.tables._report import summary_file
-from experiments.tables._team_leaderboard import TEAM_LEADERBOARD
 
 # A paper's toy is among them once it has been run.
 _PAPERS = (x for recipe in RECIPES.values() for x in recipe.toys)
@@ -23,7 +22,7 @@ TABLES = {
     for table in (
         *_LEADERBOARDS,
         *_puzzles.HORIZONS.values(),
-        _shapley.TABLE,
+        SHAPLEY_TABLE,
         *(table for table in _PAPERS if summary_file(table.name).exists()),
     )
 }

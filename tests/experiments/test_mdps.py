@@ -5,7 +5,7 @@ import pytest
 
 from experiments import _store
 from experiments._pages import DOCS, RESULTS
-from experiments.mdps import _page
+from experiments.mdps.__main__ import page
 from experiments.mdps._agents import Agent
 from experiments.mdps._studies import Study
 from experiments.mdps._tasks import fork, lock, play, skill_or_luck
@@ -72,5 +72,5 @@ def test_an_agent_with_replay_opens_a_short_lock():
 
 
 def test_the_page_is_what_the_stored_runs_give():
-    page = _page.page(_store.read(RESULTS / "mdps.json")["results"])
-    assert (DOCS / "tables/mdps.md").read_text(encoding="utf-8") == page
+    written = page(_store.read(RESULTS / "mdps.json")["results"])
+    assert (DOCS / "tables/mdps.md").read_text(encoding="utf-8") == written

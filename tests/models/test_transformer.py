@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from credax.models._config import Sight
+from credax.models import Rope, Sight
 from credax.models._features import Places, padded_features, read_features
-from credax.models._rope import Rope
 from tests.support import tiny_model
 
 

@@ -13,7 +13,7 @@ from credax.papers._benchmarks import SMOL
 from credax.papers._scales import chosen
 from credax.training import Experiment, changed
 from credax.training._compatibility import check_update
-from experiments.benchmarks._updates import Updates
+from experiments.benchmarks._drill import Updates
 from tests.support import QA_OPTIONS
 
 BENCHMARKS = {f"{k}-{x.name}": x for k, r in RECIPES.items() for x in r.benchmarks}

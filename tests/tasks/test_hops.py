@@ -12,6 +12,9 @@ LABELS = ("success", "answered", "eligible")
 LABELS += ("useful", "redundant", "misleading", "useless")
 
 
+SURE = {"min_hops": 2, "max_hops": 2, "rumour_rate": 0, "miss_rate": 0}
+
+
 class Episode:
     """Plays `hops` in words."""
 
@@ -100,3 +103,145 @@ def test_terse_searches_are_one_token_and_links_can_be_paid():
     np.testing.assert_array_equal(
         lengths, shown.info["eligible"] + 2 * shown.info["answered"]
     )
+
+
+class Game:
+    """Plays words, in which `c0`, `c1`, ... stand for the chain's entities."""
+
+    def __init__(self, task, problem=0):
+        self.task, self.turn = task, 0
+        start = task.reset(KEY, jnp.int32(problem))
+        self.state, self.legal, self.step = start.state, start.legal, jax.jit(task.step)
+        self.words = list(task.vocabulary)
+        for place, entity in enumerate(self.state.chain.tolist()):
+            self.words[entity] = f"c{place}"
+
+    def read(self, tokens):
+        return " ".join(self.words[index] for index in tokens.tolist())
+
+    def play(self, text):
+        ids = [self.words.index(word) for word in text.split()]
+        action = Tokens.of(ids, self.task.spec.max_action_tokens)
+        self.turn += 1
+        self.last = self.step(jax.random.key(self.turn), self.state, action)
+        self.state, self.info = self.last.state, jax.device_get(self.last.info)
+        return self.read(self.last.observation)
+
+
+def demonstrations(task, count):
+    run = jax.jit(lambda key: demonstrate(key, task, jnp.arange(count)))
+    return jax.device_get(run(KEY)[:, 0])
+
+
+def test_the_graph_says_which_turn_named_the_entity_and_grades_ignore_luck():
+    game, seen = Game(Hops(**SURE, max_searches=6)), []
+    aside = game.play("search c9").split()[-1]
+    for action in (
+        "search c0",
+        f"search {aside}",
+        "search c0",
+        "search c1",
+        "answer c2",
+    ):
+        game.play(action)
+        edges = [np.flatnonzero(game.info[n]).tolist() for n in ("uses", "misled_by")]
+        facts = ("uses_prompt", "grade", "recall")
+        seen.append((*edges, *(game.info[name].item() for name in facts)))
+    assert seen == [
+        ([], [], True, 3, 0.5),
+        ([], [0], False, 0, 0),
+        ([], [], True, 2, 0),
+        ([1], [], False, 3, 0.5),
+        ([4], [], False, 3, 0),
+    ]
+    evidence = "search c0 fact hop1 c1 search c1 fact hop2 c2"
+    assert game.read(game.task.evidence(game.state)) == evidence
+
+    lucky = Game(Hops(**SURE))
+    lucky.play("answer c2")
+    assert lucky.info["success"] and lucky.info["grade"] == 0
+
+
+def test_feedback_names_the_missing_link_and_exists_in_training_only():
+    task = Hops(**SURE, feedback=True)
+    game = Game(task)
+    assert game.legal is None
+    assert game.play("check c5") == "wrong hop1 nothing" and game.info["feedback"]
+    game.play("search c0")
+    assert game.play("check c5") == "wrong hop2 nothing"
+    assert game.play("check c2") == "right nothing nothing" and not game.last.reward
+
+    held_out = Game(task.held_out)
+    banned = [held_out.words[i] for i in np.flatnonzero(~held_out.legal[0])]
+    assert banned == ["check"]
+    assert held_out.play("check c2") == "nothing nothing nothing"
+
+
+def test_a_list_of_answers_is_paid_its_f1():
+    for answer, f1 in [("c2 c3 c4", 1), ("c3 c3 nothing", 0.5), ("c2 c9 nothing", 0.4)]:
+        game = Game(Hops(**SURE, num_answers=3))
+        game.play(f"answer {answer}")
+        assert game.last.done and game.last.reward == pytest.approx(f1)
+
+
+def test_answers_have_a_long_tail_and_the_demonstrator_lists_those_it_found():
+    task = Hops(**SURE, num_answers=3, haste=0, distraction=0, max_searches=6)
+    episodes = demonstrations(task, 4000)
+    hits = episodes.info["hits"]
+    np.testing.assert_allclose(hits[:, 1].mean(0), np.array([6, 3, 2]) / 11, atol=0.03)
+    recall = hits.any(1).mean(-1)
+    np.testing.assert_allclose(episodes.returns, 2 * recall / (1 + recall), atol=1e-6)
+    np.testing.assert_allclose(
+        episodes.info["answer_recall"].sum(-1), recall, atol=1e-6
+    )
+
+
+@pytest.mark.slow
+def test_only_the_warm_start_has_hints_and_they_look_like_a_siblings():
+    task = Hops(hint_rate=0.5)
+    word = task.vocabulary.index("hint")
+    assert not (demonstrations(task, 64).tokens == word).any()
+    episodes = demonstrations(task.for_warm_start, 400)
+    hinted = episodes.tokens[:, 0, 0] == word
+    assert 0.4 < hinted.mean() < 0.6 and episodes.returns[hinted].all()
+
+    episode = episodes[(hinted & (episodes.info["recall"].sum(-1) > 0.99)).argmax()]
+    state = task.reset(episode.reset_key, episode.problem).state
+    prompt = episode.tokens[episode.token_mask & (episode.turn < 0)]
+    assert task.hint(state, episode).tolist() == prompt.tolist()
+
+
+@pytest.mark.slow
+def test_a_pool_is_fixed_and_has_its_flaws_but_held_out_questions_have_none():
+    careful = {"haste": 0, "distraction": 0, "gullibility": 0, "rumour_rate": 0}
+    flaws = {"shortcut_rate": 0.2, "unanswerable_rate": 0.3, "shallow_questions": 100}
+    task = Hops(pool_size=1100, miss_rate=0, **careful, **flaws)
+    episodes = demonstrations(task, 1100)
+    again = task.reset(jax.random.key(5), jnp.int32(7)).observation
+    assert again.tolist() == episodes.tokens[7, 0, :3].tolist()
+
+    turns = episodes.turn_mask.sum(-1)
+    assert (turns[:100] == 3).all() and episodes.returns[turns == 1].all()
+    assert (turns[100:] == 1).mean() == pytest.approx(0.2, abs=0.04)
+    assert 1 - episodes.returns[100:].mean() == pytest.approx(0.3, abs=0.04)
+    fresh = demonstrations(task.held_out, 200)
+    assert fresh.returns.all() and fresh.turn_mask[:, 2].all()
+    assert task.held_out.spec.num_problems is None
+
+
+def test_rates_may_add_up_to_one_though_their_difference_rounds_down():
+    assert Hops(rumour_rate=0.9, miss_rate=0.1).miss_rate > 1 - 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shallow_questions": 3}, "shallow_questions must be .* at most 0"),
+        ({"shortcut_rate": 0.6, "unanswerable_rate": 0.6}, "unanswerable_rate"),
+        ({"num_answers": 13}, "num_entities must be at least 17"),
+        ({"num_answers": 2, "hint_rate": 0.5}, "need num_answers=1"),
+    ],
+)
+def test_impossible_options_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        Hops(**options)

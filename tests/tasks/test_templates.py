@@ -5,9 +5,19 @@ import importlib.resources
 import json
 
 import pytest
+import tokenizers
 import transformers
 
-from credax.tasks import Agent, Env, MathTeam, QATeam, Sessions, Tools, turn_text
+from credax.tasks import (
+    Agent,
+    Env,
+    MathTeam,
+    QATeam,
+    Sessions,
+    Tools,
+    encode_chat,
+    turn_text,
+)
 from tests.support import (
     MATH_OPTIONS,
     QA_OPTIONS,
@@ -36,6 +46,9 @@ FAMILIES = {
     "mistral_nemo": MISTRAL,
 }
 THOUGHT = "<think>\nMy private plan.\n</think>\n\n"
+
+
+BRACKETS = "{% for m in messages %}{{ '[INST] ' + m.content + ' [/INST]' }}{% endfor %}"
 
 
 @pytest.fixture(scope="module", params=FAMILIES)
@@ -307,3 +320,15 @@ def test_sessions_are_read_without_thinking(family):
         expected += "</think>\n\n" * expected.endswith("<think>\n")
         assert seen_before(task, episode, turn) == expected
     assert episode.returns == 1
+
+
+@pytest.mark.parametrize("scheme", ["first", "always"])
+def test_a_sentencepiece_message_gets_one_space_before_it(scheme):
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme=scheme)
+    backend.train_from_iterator(["[INST] open the door [/INST]"])
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, chat_template=BRACKETS
+    )
+    whole = tokenizer.encode("[INST] open the door [/INST]")
+    assert encode_chat(tokenizer, "open the door") == whole

@@ -31,13 +31,13 @@ def test_on_eight_simulated_devices(tmp_path):
 ONCE = """
 import sys, absl.flags, jax, pytest
 from credax._core.processes import on_first
-from credax.cli import _distributed
+from credax.cli import _flags
 from credax.training import MeshConfig
 from credax.training._mesh import on_mesh
 
-_distributed.define_flags(flags := absl.flags.FlagValues())
+_flags.define_process_flags(flags := absl.flags.FlagValues())
 flags(sys.argv)
-_distributed.join(flags)
+_flags.join_processes(flags)
 with on_mesh(MeshConfig(data=0)):
     assert on_first(lambda: ["x" * 999, jax.process_index()]) == ["x" * 999, 0]
     with pytest.raises(RuntimeError if jax.process_index() else KeyError, match="key"):

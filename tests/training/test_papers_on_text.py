@@ -27,7 +27,7 @@ from credax.training._problem_filter import PoolSelection
 from credax.training._progress import Progress
 from credax.training._update._optimizer import Optimizer
 from credax.training._update._trainer import Trainer
-from experiments._text_tasks import TEXT_TASKS
+from experiments._fits import TEXT_TASKS
 from tests.support import (
     FIXTURES,
     MATH_OPTIONS,

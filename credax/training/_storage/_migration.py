@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from credax.training._config import AUTO, Config
-from credax.training._dotted import get_at, set_at
+from credax.training._config import AUTO, Config, get_at, set_at
 
 FORMAT_VERSION = 2
 _FORMAT_1_DEFAULTS = {

@@ -20,8 +20,7 @@ from credax._core.environment import read_json, write_whole
 from credax._core.hashing import json_digest
 from credax._core.options import free_options, from_mapping
 from credax._core.processes import on_first
-from credax.training._config import AUTO, Config, MeshConfig
-from credax.training._dotted import with_values
+from credax.training._config import AUTO, Config, MeshConfig, with_values
 from credax.training._model import for_device
 from credax.training._names import JUDGES, TASKS
 from credax.training._storage._checkpoints import check_format

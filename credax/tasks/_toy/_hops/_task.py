@@ -10,8 +10,7 @@ from credax.tasks._protocols import Gold
 from credax.tasks._task import Spec, Step, Task
 from credax.tasks._toy._hops._demonstrator import next_action
 from credax.tasks._toy._hops._labels import labels
-from credax.tasks._toy._hops._moves import legal_tokens, parse, stop_rule
-from credax.tasks._toy._hops._rules import Rules
+from credax.tasks._toy._hops._rules import Rules, legal_tokens, parse, stop_rule
 from credax.tasks._toy._hops._search import draw, prompt, search
 from credax.tasks._toy._hops._state import (
     ANSWER,

@@ -2,8 +2,7 @@
 
 from credax.traces._readers._evaluations._inspect import INSPECT
 from credax.traces._readers._evaluations._nemo_gym import NEMO_GYM
-from credax.traces._readers._evaluations._tau import TAU
-from credax.traces._readers._evaluations._tau2 import TAU2
+from credax.traces._readers._evaluations._tau import TAU, TAU2
 from credax.traces._readers._evaluations._trl import TRL
 from credax.traces._readers._evaluations._verifiers import VERIFIERS, VERIFIERS_TRACES
 from credax.traces._readers._evaluations._verl import VERL
