@@ -60,12 +60,14 @@ def page(table: Table, summary: Summary, recipe: Recipe | None = None) -> str:
         f" Learning rates were chosen on {len(setting.tuning_seeds)} other seeds, from "
         f"a grid that began as {rates}."
     )
+    spread = f"Intervals are 95%, over {len(setting.seeds)} seeds."
+    if len(setting.seeds) == 1:
+        spread = "There is one seed, so no figure has an interval."
     parts.append(
         f"Each arm trains {model} on `{config.task}`{start}, with {config.batch_size} "
         f"groups of {config.group_size} episodes an update. Success is over "
         f"{summary['episodes']} held-out episodes, and starts at "
-        f"{summary['start']:.3f}. Intervals are 95%, over {len(setting.seeds)} "
-        f"seeds.{tuned * bool(rates)}"
+        f"{summary['start']:.3f}. {spread}{tuned * bool(rates)}"
     )
     if room := summary["room"]:
         parts.append(
