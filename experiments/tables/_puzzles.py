@@ -128,4 +128,27 @@ TABLES = (
             "six lakes in ten.",
         ),
     ),
+    Table(
+        name="sokoban_others",
+        title="Tally, TASPO and ProVer on Sokoban",
+        setting=_variant("sokoban_others", {}),
+        arms=tuned("grpo", "tally", "taspo", "prover"),
+        notes=(
+            "The setting and the tuning are those of [Sokoban](sokoban.md), with its "
+            "first three seeds. GRPO was run again beside these methods.",
+            "TASPO's hint is the moves of a sibling that won, with no analyser. Its "
+            "loss is that of the other arms, so this is not its paper's full method.",
+            "ProVer's judge is exact: it knows which moves brought the win nearer.",
+        ),
+    ),
+    Table(
+        name="sokoban_whole",
+        title="Sokoban with all 30 layers",
+        setting=_variant("sokoban_whole", {"model.keep_layers": 30}, seeds=(0,)),
+        arms=tuned("grpo", "graph"),
+        notes=(
+            "All but the number of layers is as on [Sokoban](sokoban.md). The learning "
+            "rates and the temperature were chosen for four layers, and not again.",
+        ),
+    ),
 )
