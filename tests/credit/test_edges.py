@@ -62,7 +62,7 @@ SIZES = {"B": 2, "G": 4, "T": 3, "N": 2, "K": 2}
 def tied(name, value=0.5, **sizes):
     def array(axes):
         shape = [(SIZES | sizes)[x] for x in axes.lstrip("?#")]
-        return jnp.full(shape, {"?": True, "#": 0}.get(axes[0], value))
+        return jax.device_put(np.full(shape, {"?": True, "#": 0}.get(axes[0], value)))
 
     return list(map(array, RULES[name].split()))
 

@@ -2,7 +2,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import shapiq
 
 import credax
 from tests.games.support import coalitions, rows_of, shapley_by_orders, table_game
@@ -88,6 +87,8 @@ def test_the_shapley_axioms(seed):
 
 
 def test_values_and_interactions_match_shapiq():
+    import shapiq  # It takes a second, which each worker would pay.
+
     table = np.random.default_rng(0).normal(size=2**7)
     peer = shapiq.ExactComputer(game=lambda masks: table[rows_of(masks)], n_players=7)
     values, pairs = peer("SV", order=1), peer("SII", order=2)
