@@ -60,8 +60,8 @@ class Transformer(nnx.Module):
         tokens = jnp.asarray(tokens)
         if tokens.ndim != 2:
             raise InputError(f"tokens must have shape [B, L], got {tokens.shape}")
-        real = jnp.ones(tokens.shape) if token_mask is None else token_mask
-        real = jnp.asarray(real, bool)
+        real = jnp.asarray(True if token_mask is None else token_mask, bool)
+        real = jnp.broadcast_to(real, tokens.shape)
         if not self.config.fused_attention:
             return self._encode(tokens, real)
         # With all padding last, a fused kernel needs only the rows' lengths.

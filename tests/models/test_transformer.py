@@ -63,6 +63,16 @@ def test_a_fused_kernel_gets_lengths_and_no_mask_unless_a_window_hides_keys(
     assert kernel_calls == {"mask" if window else "key_value_seq_lengths"}
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_mask_of_one_row_serves_all_and_one_of_another_shape_is_refused(fused):
+    model, tokens = tiny_model(fused_attention=fused), np.ones((3, 6), np.int32)
+    hidden = jax.eval_shape(model.encode, tokens, np.ones((1, 6), bool))
+    assert hidden.shape[:2] == (3, 6)
+    for shape in [(2, 6), (3, 5), (3, 8)]:
+        with pytest.raises(ValueError, match="broadcasting"):
+            model.encode(tokens, np.ones(shape, bool))
+
+
 @pytest.mark.parametrize("branches", [False, True])
 def test_a_pack_that_is_one_sequence_needs_no_mask(kernel_calls, branches):
     ids = np.ones((2, 9), np.int32).cumsum(-1)
