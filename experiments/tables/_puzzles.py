@@ -144,7 +144,7 @@ TABLES = (
     Table(
         name="sokoban_whole",
         title="Sokoban with all 30 layers",
-        setting=_variant("sokoban_whole", {"model.keep_layers": 30}, seeds=(0,)),
+        setting=_variant("sokoban_whole", {"model.keep_layers": 30}),
         arms=tuned("grpo", "graph"),
         notes=(
             "All but the number of layers is as on [Sokoban](sokoban.md). The learning "

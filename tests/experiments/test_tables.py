@@ -91,8 +91,7 @@ def test_every_arm_of_a_quick_table_fits_its_task(table, tmp_path, monkeypatch):
 @every_table
 def test_a_table_has_enough_seeds_and_on_tokens_an_oracle(table):
     setting = table.setting
-    on_text = 1 if table.name == "sokoban_whole" else 3  # Its runs take far longer.
-    assert len(setting.seeds) >= (on_text if setting.is_on_text else 5)
+    assert len(setting.seeds) >= (3 if setting.is_on_text else 5)
     assert not set(setting.seeds) & set(setting.tuning_seeds)
     assert setting.is_on_text or any(arm.is_oracle for arm in table.arms)
 
